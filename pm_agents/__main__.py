@@ -1,0 +1,3 @@
+from pm_agents.cli import main
+
+main()

@@ -1,0 +1,71 @@
+"""The `pm-agents` command. Each module beside this one translates one command's arguments, and holds no logic."""
+
+from importlib import import_module
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperGroup
+
+from pm_agents.errors import PmAgentsError
+
+COMMANDS = (
+    *("demo", "discover", "check", "prune", "export"),
+    *("ask", "run", "judge", "leaderboard"),
+    *("compare", "trial", "improve"),
+    *("skills", "config", "serve"),
+)
+
+
+class _Commands(TyperGroup):
+    """Imports only the command that runs, and turns an expected failure into one line and exit status 2."""
+
+    def list_commands(self, ctx: Any) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: Any, name: str) -> Any:
+        if name not in COMMANDS:
+            return None
+        command = typer.main.get_command(import_module(f"{__name__}.{name}").app)
+        command.name = name
+        return command
+
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise
+        except (PmAgentsError, OSError) as error:
+            message = f"{error.filename}: {error.strerror}." if isinstance(error, OSError) and error.filename else error
+            typer.echo(f"Error: {''.join(ch if ch.isprintable() else ' ' for ch in str(message))}", err=True)
+            raise typer.Exit(2) from None
+
+
+app = typer.Typer(
+    cls=_Commands,
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,  # A traceback with local variables could show a key.
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        typer.echo(f"pm-agents {version('pm-agents')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """Mine who hands work to whom in a team of LLM agents, and change the routing only on evidence.
+
+    Try:  pm-agents demo
+    """
+
+
+def main() -> None:
+    app(prog_name="pm-agents")

@@ -1,0 +1,1 @@
+"""The selector loop, the judge, the model client and the run journal."""

@@ -1,0 +1,32 @@
+"""The errors that a user can act on. The command line prints each as one line and exits with status 2."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class PmAgentsError(Exception):
+    """Bad input or an unusable setting. The message names the place and says what to do."""
+
+
+class ConfigError(PmAgentsError):
+    """A team config is missing or invalid."""
+
+
+class LogError(PmAgentsError):
+    """An event log cannot be read, or lacks what the command needs."""
+
+
+class MissingExtraError(PmAgentsError):
+    """An optional dependency is not installed."""
+
+    def __init__(self, feature: str, extra: str) -> None:
+        super().__init__(f'{feature} needs the {extra} extra. In the pm-agents folder, run: pip install ".[{extra}]"')
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """A sentence that names the nearest known word, or lists the first few when none is near."""
+    by_folded = {name.casefold(): name for name in known}
+    if near := difflib.get_close_matches(word.casefold(), by_folded, n=1):
+        return f"Did you mean {by_folded[near[0]]!r}?"
+    names = list(by_folded.values())
+    return f"Known: {', '.join(names[:12]) or 'none'}{', ...' if len(names) > 12 else ''}."

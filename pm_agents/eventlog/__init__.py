@@ -1,0 +1,1 @@
+"""The one event table, with a reader or writer per format."""

@@ -1,0 +1,64 @@
+"""The event table's column names. The first ones are pm4py's, so that a table can be passed straight to it."""
+
+# In every table.
+CASE = "case:concept:name"
+"""The conversation about one question. Text, and unique across runs."""
+ROLE = "concept:name"
+MODEL = "org:resource"
+"""The base model, or UNKNOWN."""
+STARTED = "start_timestamp"
+"""UTC. Equal to TIME where the source has no start."""
+TIME = "time:timestamp"
+"""When the turn ended, in UTC."""
+TURN = "turn"
+"""The order within the case. It rises strictly, and counts from 0 unless the source numbers its turns."""
+SCORE = "score"
+"""The judge's score; NaN where there is none."""
+QUESTION = "case:question"
+"""What pairs cases across runs; repeats of one question share it."""
+RUN = "case:run"
+CATEGORY = "case:category"
+
+# Only where the source has them.
+ROUND = "round"
+"""The selector round of a contribution, from 1."""
+STEP = "step"
+"""Neighbouring turns with the same step ran in parallel. Without the column, no turns did."""
+DURATION = "duration"
+"""Measured seconds. The only source of the durations that reports show."""
+INVENTED_TIME = "invented_time"
+"""True where the timestamps only encode the order."""
+INPUT_TOKENS = "input_tokens"
+OUTPUT_TOKENS = "output_tokens"
+COST = "cost"
+"""In US dollars."""
+CALLS = "calls"
+"""Model calls behind the turn itself, retries included."""
+SELECTOR_CALLS = "selector_calls"
+"""Calls of the selector that led to this turn. The selector's overhead is counted apart from the turn's own."""
+SELECTOR_TOKENS = "selector_tokens"
+SELECTOR_COST = "selector_cost"
+OUTCOME = "case:outcome"
+"""One score for the whole conversation, for logs that score no turn. Pass is 1 and fail is 0."""
+JUDGE = "case:judge"
+PROTOCOL = "case:protocol"
+"""How the judge graded: `blind`, or the paper's `joint` call."""
+SIMULATED = "case:simulated"
+
+# Left out of exports and reports unless the user asks for them.
+MESSAGE = "message"
+REASON = "reason"
+"""The judge's reason for the score."""
+PROMPT = "case:prompt"
+REFERENCE = "case:reference"
+"""The question's reference answer."""
+
+UNKNOWN = "unknown"
+
+ALWAYS = (CASE, ROLE, MODEL, STARTED, TIME, TURN, SCORE, QUESTION, RUN, CATEGORY)
+PRIVATE_TEXT = (MESSAGE, REASON, PROMPT, REFERENCE)
+TEXTS = (CASE, ROLE, MODEL, QUESTION, RUN, CATEGORY, JUDGE, PROTOCOL, *PRIVATE_TEXT)
+INTEGERS = (TURN, ROUND, STEP, INPUT_TOKENS, OUTPUT_TOKENS, CALLS, SELECTOR_CALLS, SELECTOR_TOKENS)
+FLOATS = (SCORE, DURATION, COST, SELECTOR_COST, OUTCOME)
+FLAGS = (INVENTED_TIME, SIMULATED)
+TIMES = (STARTED, TIME)

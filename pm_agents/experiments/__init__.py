@@ -1,0 +1,1 @@
+"""Benchmark runs, trials and the improvement loop."""

@@ -1,0 +1,74 @@
+"""Reading text that people saved, and writing files so that a failure loses nothing."""
+
+import json
+import os
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from pm_agents.errors import PmAgentsError
+
+PathLike = str | os.PathLike[str]
+
+
+def bundled(name: str) -> Path:
+    """A file or folder of the repository's top level, which a wheel carries inside the package."""
+    package = Path(__file__).parent
+    return package / "_bundled" / name if (package / "_bundled").is_dir() else package.parent / name
+
+
+def decode(data: bytes) -> str:
+    """Text from UTF-8, from UTF-16 or UTF-32 with a byte-order mark, or from Windows-1252."""
+    from bs4.dammit import UnicodeDammit
+
+    return (UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup or "") if data else ""
+
+
+def read_text(path: Path, *, max_bytes: int, error: type[PmAgentsError] = PmAgentsError) -> str:
+    """The text of a file, refused unread when it is larger than `max_bytes`."""
+    try:
+        if path.stat().st_size > max_bytes:
+            raise error(f"{path}: larger than the limit of {max_bytes / 2**20:,.0f} MiB for this kind of file.")
+        return decode(path.read_bytes())
+    except OSError as cause:
+        raise error(f"{path}: {cause.strerror}.") from cause
+
+
+def parse_json(text: str, place: PathLike, *, error: type[PmAgentsError] = PmAgentsError) -> Any:
+    """One JSON document. A syntax error names `place`, the line and the column."""
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as cause:
+        raise error(f"{place}: line {cause.lineno}, column {cause.colno}: not valid JSON ({cause.msg}).") from cause
+    except (RecursionError, ValueError) as cause:
+        raise error(f"{place}: the JSON is nested too deeply, or holds a number that is too long.") from cause
+
+
+def refuse_overwrite(output: Path, inputs: Iterable[PathLike]) -> None:
+    """Stop if `output` is one of the inputs, under any name."""
+    for source in inputs:
+        if output.exists() and Path(source).exists() and output.samefile(source):
+            raise PmAgentsError(f"{output}: this is an input and would be replaced. Choose another output name.")
+
+
+@contextmanager
+def atomic_path(path: Path) -> Iterator[Path]:
+    """Yield a scratch path, with the same ending, that takes the place of `path` when the block succeeds."""
+    if path.is_dir():
+        raise PmAgentsError(f"{path}: this is a folder. Name a file to write.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".{uuid.uuid4().hex[:8]}.{path.name}")
+    try:
+        yield scratch
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_file(path: Path, content: str | bytes) -> Path:
+    """Write a whole file atomically; text is written as UTF-8."""
+    with atomic_path(path) as scratch:
+        scratch.write_bytes(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
+    return path

@@ -1,0 +1,1 @@
+"""Event log in, typed results out: network, conformance, pruning and comparison."""

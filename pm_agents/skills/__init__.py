@@ -1,0 +1,1 @@
+"""Process models learned from plans: the library, retrieval and use."""
