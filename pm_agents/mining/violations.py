@@ -1,0 +1,80 @@
+"""What `check` finds."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from pm_agents.records import Record
+
+Kind = Literal[
+    "forbidden_handoff", "unknown_role", "iteration_budget_exceeded", "several_speakers", "unfinished_conversation"
+]
+
+
+@dataclass(frozen=True)
+class Violation(Record):
+    case: str
+    turn: int
+    """The turn that broke the rule; for an unfinished conversation, its last."""
+    kind: Kind
+    source: str | None
+    """The role before; None at the opening of a conversation."""
+    target: str | None
+    """The role of the turn; None for an unfinished conversation, whose last role is `source`."""
+    run: str
+
+
+@dataclass(frozen=True)
+class ForbiddenHandoff(Record):
+    source: str
+    target: str
+    count: int
+    cases: int
+
+
+@dataclass(frozen=True)
+class WeakHandoff(Record):
+    """An allowed handoff that `prune` finds weak. It is no violation."""
+
+    source: str
+    target: str
+    count: int
+    effect: float
+    low: float
+    high: float
+    run: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConformanceSummary(Record):
+    """One run against a config. Its size does not grow with the log."""
+
+    run: str
+    cases: int
+    conforming_cases: int
+    fitness: float
+    """The mean of the conversations' alignment fitness. It is 1 exactly when there is no violation."""
+    violation_count: int
+    by_kind: dict[Kind, int]
+    """Violations of each rule that could be checked."""
+    not_checkable: dict[Kind, str]
+    """The other rules, each with the reason."""
+    forbidden: list[ForbiddenHandoff]
+    unknown_roles: dict[str, int]
+    """Turns by each role that the config lacks."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conformance(Record):
+    cases: int
+    conforming_cases: int
+    fitness: float
+    violations: list[Violation]
+    """All of them, in the order of the log."""
+    weak_handoffs: list[WeakHandoff]
+    not_checkable: dict[Kind, str]
+    """The rules that at least one run cannot show."""
+    simulated: bool
+    runs: list[ConformanceSummary]
+    files: list[Path] = field(default_factory=list)
+    """What was written."""
