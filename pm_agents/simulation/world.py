@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import pairwise
 
+from pm_agents.config import Config
 from pm_agents.roles import START, Handoff
 
 
@@ -107,3 +108,16 @@ class World:
             + self.question_sd * _trait(self.seed, "question", question)
             + self.model_effects.get(model, 0.0)
         )
+
+
+def default_world(config: Config) -> World:
+    """The world of `--model sim` and of the sample log, with one weak handoff: from the first role to the third.
+
+    The selector likes that handoff. It costs the next contribution 2.5 points, and half of that stays to the end.
+    A team of two has it between its two roles.
+    """
+    roles = config.roles
+    if len(roles) < 2:
+        return World()
+    weak = Handoff(roles[0], roles[:3][-1])
+    return World(handoff_effects={weak: -2.5}, carry=0.5, preferences={weak: 1.5, Handoff(START, weak.source): 1.5})

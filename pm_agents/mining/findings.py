@@ -1,0 +1,17 @@
+"""What an analysis has to say, in plain sentences."""
+
+from dataclasses import dataclass
+
+from pm_agents.records import Record
+
+
+@dataclass(frozen=True)
+class Finding(Record):
+    kind: str
+    """A short label for programs, such as `weak role`."""
+    text: str
+
+
+def counted(count: int, noun: str) -> str:
+    """`1 call`, `1,200 calls`."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -1,0 +1,99 @@
+"""Whether contributions get worse as a conversation goes on, and what the late ones cost."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from pm_agents.eventlog import columns as c
+from pm_agents.eventlog.order import case_numbers, positions
+from pm_agents.eventlog.scale import Scale, infer_scale
+from pm_agents.mining.findings import Finding, counted
+from pm_agents.mining.paired import Estimate, grouped_mean
+from pm_agents.records import Record
+from pm_agents.roles import MARKERS, START
+
+_ORDINALS = {2: "second", 3: "third", 4: "fourth", 5: "fifth", 6: "sixth"}
+_LATEST_CUT = 50
+_FALL_THAT_MATTERS = 1.0
+"""In points of the 1 to 10 scale."""
+
+
+@dataclass(frozen=True)
+class Trend(Record):
+    """A fall in score from the first contribution to those from `late_from` on."""
+
+    first_mean: float
+    late_from: int
+    late_mean: float
+    within: Estimate
+    """Late contributions minus the first one of the same conversation, which hard questions cannot explain."""
+    keep_turns: int
+    """The contributions before the fall sets in."""
+    max_iterations: int
+    """The limit that would keep only those."""
+    saved_calls: int
+    total_calls: int
+    finding: Finding
+    advice: Finding
+
+
+def calls_per_row(table: pd.DataFrame) -> tuple[np.ndarray, bool]:
+    """The model calls behind each row, and whether they were recorded.
+
+    Where they were not, a turn is one call, and in a conversation with a START it is chosen by one more.
+    """
+    if c.CALLS in table:
+        return table[table.columns.intersection([c.CALLS, c.SELECTOR_CALLS])].sum(axis=1).to_numpy("int64"), True
+    cases, start = case_numbers(table), (table[c.ROLE] == START).to_numpy()
+    return np.where(start, 0, 1 + (np.bincount(cases, start) > 0)[cases]), False
+
+
+def turn_trend(table: pd.DataFrame, scale: Scale | None = None) -> Trend | None:
+    """The fall in one run's scores over turns. None unless it is both clear and large enough to matter."""
+    rows = np.flatnonzero(~table[c.ROLE].isin(MARKERS).to_numpy())
+    scores = table[c.SCORE].to_numpy()[rows]
+    if np.isnan(scores).all():
+        return None
+    cases = case_numbers(table)[rows]
+    place = positions(cases)
+    change = scores - scores[np.arange(len(rows)) - place]
+    place += 1
+    matters = -(scale or infer_scale(table)).points(_FALL_THAT_MATTERS)
+
+    # The comparison is fixed before the scores are seen: the latest start, up to the sixth turn, with enough data.
+    reached = np.bincount(place[~np.isnan(change)], minlength=_LATEST_CUT + 1)
+    late_from = max((turn for turn in _ORDINALS if reached[turn] >= 10), default=None)
+    if late_from is None:
+        return None
+    late = place >= late_from
+    within = grouped_mean(change[late], cases[late])
+    if within is None or within.effect > matters or within.high >= 0:
+        return None
+
+    # Cut at the first turn that is itself that much lower than the first.
+    mean_change = np.bincount(place, np.nan_to_num(change), len(reached)) / np.maximum(reached, 1)
+    cut = next(
+        (turn for turn in range(2, _LATEST_CUT) if reached[turn] >= 5 and mean_change[turn] <= matters), late_from
+    )
+    dropped = rows[place >= cut]
+    limit = cut
+    if c.ROUND in table and table[c.ROUND].iloc[rows[place == cut]].notna().all():
+        limit = max(2, int(table[c.ROUND].iloc[rows[place == cut]].median()))
+    calls, recorded = calls_per_row(table)
+    saved, total = int(calls[dropped].sum()), int(calls.sum())
+    first_mean, late_mean = float(np.nanmean(scores[place == 1])), float(np.nanmean(scores[late]))
+    late_calls = int(calls[rows[late]].sum())
+    about = "" if recorded else "about "
+    fall = Finding(
+        "falling scores",
+        f"Scores fall as conversations go on: from {first_mean:.1f} on the first turn to {late_mean:.1f} on the "
+        f"{_ORDINALS[late_from]} and later (within a conversation {within}). Those late turns cost "
+        f"{about}{late_calls:,} of {counted(total, 'model call')} ({late_calls / max(total, 1):.0%}).",
+    )
+    advice = Finding(
+        "max_iterations",
+        f"The fall sets in at turn {cut}. A max_iterations of {limit} would stop before it and save "
+        f"{about}{counted(saved, 'call')} ({saved / max(total, 1):.0%}); a trial can show what it does to final answers.",
+    )
+    return Trend(first_mean, late_from, late_mean, within, cut - 1, limit, saved, total, fall, advice)
