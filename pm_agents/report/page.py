@@ -1,0 +1,47 @@
+"""Self-contained HTML pages: one shell and one style sheet, and a policy that lets a page load nothing."""
+
+import base64
+import hashlib
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import orjson
+from markupsafe import Markup
+
+from pm_agents.report.terminal import number
+
+ASSETS = Path(__file__).parent / "assets"
+
+
+def render_page(template: str, *, title: str, simulated: bool, scripts: Sequence[str] = (), **context: Any) -> str:
+    """Fill one of `templates/`, which extends `page.html`. `scripts` names files in `assets/` to put inline."""
+    script = "\n".join(asset(name) for name in scripts)
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    policy = f"default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'sha256-{digest}'"
+    shell = {"policy": policy, "style": Markup(asset("style.css")), "script": Markup(script)}
+    return _environment().get_template(template).render(title=title, simulated=simulated, **shell, **context)
+
+
+def asset(name: str) -> str:
+    return (ASSETS / name).read_text(encoding="utf-8")
+
+
+def _embedded(document: Any) -> Markup:
+    """JSON for a script element, in which no text can end the element."""
+    return Markup(orjson.dumps(document, option=orjson.OPT_SERIALIZE_NUMPY).replace(b"<", b"\\u003c").decode())
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"number": number, "embedded": _embedded}
+    return environment
