@@ -30,8 +30,9 @@ def read_options(
         list[str] | None, _option("--column", "FIELD=NAME", "Map a column, as in activity=Agent.")
     ] = None,
     case_key: Annotated[
-        str | None, _option("--case-key", "KEY", "The case: an OCEL object type, or trace, session or an attribute.")
+        str | None, _option("--case-key", "KEY", "An OCEL object type, or trace, session, file or an attribute.")
     ] = None,
+    agent_span: Annotated[list[str] | None, _option("--agent-span", "NAME", "A span that is an agent.")] = None,
     base_model: Annotated[str | None, _option("--base-model", "NAME", "The model, where the log names none.")] = None,
     use_judge: Annotated[str | None, _option("--judge", "NAME", "Whose scores to use, among several.")] = None,
     day_first: Annotated[bool | None, _option("--day-first/--month-first", None, "How to read 01/02/2026.")] = None,
@@ -42,6 +43,7 @@ def read_options(
     return ReadOptions(
         columns=_pairs("--column", column),
         case_key=case_key,
+        agent_spans=tuple(agent_span or ()),
         model=base_model,
         judge=use_judge,
         day_first=day_first,

@@ -11,7 +11,9 @@ class ReadOptions:
     columns: Mapping[str, str] = field(default_factory=dict)
     """The source's column or attribute for a field, such as `{"activity": "Agent"}`."""
     case_key: str | None = None
-    """What makes a case: an OCEL object type, or for traces `trace`, `session` or an attribute."""
+    """What makes a case: an OCEL object type, or for traces `trace`, `session`, `file` or an attribute."""
+    agent_spans: Sequence[str] = ()
+    """Names of the spans that are agents, for traces that mark none."""
     model: str | None = None
     """The base model, where the source names none."""
     judge: str | None = None

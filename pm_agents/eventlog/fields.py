@@ -1,0 +1,145 @@
+"""From a source's own columns to the event table: which column is which, and what its values are."""
+
+import hashlib
+import logging
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+
+import pandas as pd
+
+from pm_agents.cells import Cells, name_key
+from pm_agents.errors import LogError, did_you_mean
+from pm_agents.eventlog import columns as c
+from pm_agents.eventlog.lifecycle import INSTANCE, LIFECYCLE, completed_turns
+from pm_agents.eventlog.options import ReadOptions
+from pm_agents.eventlog.table import build_table
+
+log = logging.getLogger("pm_agents")
+
+# Each column's other names, best first. The first one is the field's name in messages.
+NAMES: dict[str, tuple[str, ...]] = {
+    c.CASE: ("case", "case id", "conversation", "conversation id", "trace id", "session id", "thread id", "session"),
+    c.ROLE: ("activity", "activity name", "role", "agent", "agent name", "agent type", "speaker", "event", "task"),
+    c.MODEL: ("model", "base model", "model name", "resource", "llm"),
+    c.TIME: (
+        *("timestamp", "complete timestamp", "end timestamp", "end time", "complete time", "completed at", "ended at"),
+        *("finished at", "end", "time", "datetime", "event time", "created at", "end date", "date"),
+    ),
+    c.STARTED: ("start", "start time", "started at", "started", "start date"),
+    c.TURN: ("turn", "turn number", "turn index"),
+    c.SCORE: ("score", "evaluation", "judge score", "rating", "grade"),
+    c.QUESTION: ("question", "question id"),
+    c.RUN: ("run", "run name"),
+    c.CATEGORY: ("category",),
+    c.ROUND: ("round", "iteration"),
+    c.STEP: ("step",),
+    c.DURATION: ("duration", "duration s", "duration seconds", "latency s", "latency seconds"),
+    c.INPUT_TOKENS: ("input_tokens", "prompt tokens"),
+    c.OUTPUT_TOKENS: ("output_tokens", "completion tokens"),
+    c.COST: ("cost", "cost usd"),
+    **{name: (name,) for name in (c.INVENTED_TIME, c.CALLS, c.SELECTOR_CALLS, c.SELECTOR_TOKENS, c.SELECTOR_COST)},
+    **{name: (name.removeprefix("case:"),) for name in (c.OUTCOME, c.JUDGE, c.PROTOCOL, c.SIMULATED)},
+    c.MESSAGE: ("message", "content", "text", "response"),
+    c.REASON: ("reason", "explanation"),
+    c.PROMPT: ("prompt",),
+    c.REFERENCE: ("reference",),
+    LIFECYCLE: ("lifecycle", "transition"),
+    INSTANCE: ("instance",),
+}
+_ESSENTIAL = (c.SCORE, *c.TIMES)
+_REMARK = re.compile(r"\s*[(\[\uff08].*[)\]\uff09]\s*$")
+
+
+def spellings(fields: Iterable[str] = NAMES) -> list[str]:
+    """Every column name that stands for one of `fields`."""
+    return [name for field in fields for name in (field, *NAMES[field])]
+
+
+def chosen_columns(options: ReadOptions) -> dict[str, str]:
+    """The user's column for each of the table's columns that the options map."""
+    fields = {name_key(name): field for field in NAMES for name in spellings([field])}
+    for name in options.columns:
+        if name_key(name) not in fields:
+            hint = did_you_mean(name, [names[0] for names in NAMES.values()])
+            raise LogError(f"--column {name}: there is no such field. {hint}")
+    return {fields[name_key(name)]: column for name, column in options.columns.items()}
+
+
+def table_from(cells: Cells, run: str, options: ReadOptions) -> pd.DataFrame:
+    """The event table of one row per event. Columns that stand for no field ride along."""
+    cells = replace(cells, error=LogError)
+    if not len(cells.frame):
+        raise LogError(f"{cells.place}: the log has no events.")
+    chosen = chosen_columns(options)
+    sources = _match(cells, chosen)
+    if c.TIME in sources and c.TIME not in chosen:
+        cells = _with_date(cells, sources[c.TIME])
+    events = {}
+    for field, column in list(sources.items()):
+        try:
+            if options.text or field not in c.PRIVATE_TEXT:
+                events[field] = _values(cells, field, column, options)
+        except LogError as error:
+            if field in _ESSENTIAL or field in chosen or field in c.TEXTS:
+                raise
+            # Other tools use names such as `cost` and `step` for other things.
+            log.warning("%s The column is kept as source_%s, and is not analysed.", error, NAMES[field][0])
+            events[f"source_{NAMES[field][0]}"] = cells.frame[column]
+    if c.QUESTION in events and sources[c.QUESTION] not in (c.QUESTION, sources[c.CASE]):
+        _name_questions(events, options)
+    if c.STEP in events and not events.keys() & {c.TURN, *c.TIMES}:
+        events[c.TURN] = events[c.STEP]
+    for column in cells.frame.columns.difference(list(sources.values()), sort=False):
+        events[f"source_{column}" if column in NAMES else column] = cells.frame[column]
+    frame = pd.DataFrame(events, copy=False)
+    if LIFECYCLE in frame:
+        frame = completed_turns(frame, cells.place)
+    return build_table(frame, run=run, model=options.model or c.UNKNOWN)
+
+
+def _match(cells: Cells, chosen: dict[str, str]) -> dict[str, str]:
+    sources = {field: cells.require(column) for field, column in chosen.items()}
+    sources = {field: field for field in NAMES if field in cells.frame and field not in sources.values()} | sources
+    for field, names in NAMES.items():
+        free = [column for column in reversed(cells.frame.columns) if column not in sources.values()]
+        keys = {} if field in (c.DURATION, c.COST) else {name_key(_REMARK.sub("", column)): column for column in free}
+        keys |= {name_key(column): column for column in free}
+        wanted = [field, *names, *(f"case:{name}" for name in names if field.startswith("case:"))]
+        if field not in sources and (found := next(filter(None, (keys.get(name_key(name)) for name in wanted)), None)):
+            sources[field] = found
+    if c.CASE not in sources and (column := sources.get(c.QUESTION) or cells.find("run id")):
+        sources[c.CASE] = column
+    for field in (c.CASE, c.ROLE):
+        if field not in sources:
+            name, columns = NAMES[field][0], ", ".join(column[:30] for column in cells.frame.columns[:12])
+            raise LogError(f"{cells.place}: no {name} column among: {columns}. Name it with --column {name}=NAME.")
+    return sources
+
+
+def _with_date(cells: Cells, column: str) -> Cells:
+    """Join a column of clock times to the column that holds their dates."""
+    date = cells.find("date")
+    if date in (None, column) or not cells.texts(column).dropna().head(20).str.match(r"\d{1,2}:\d\d").all():
+        return cells
+    return replace(cells, frame=cells.frame.assign(**{column: cells.texts(str(date)) + " " + cells.texts(column)}))
+
+
+def _values(cells: Cells, field: str, column: str, options: ReadOptions) -> pd.Series:
+    if field in c.TIMES:
+        return cells.times(column, day_first=options.day_first)
+    if field in c.FLAGS:
+        return cells.flags(column)
+    if field in c.INTEGERS or field in c.FLOATS:
+        return cells.numbers(column, whole=field in c.INTEGERS)
+    return cells.texts(column, required=field in (c.CASE, c.ROLE))
+
+
+def _name_questions(events: dict[str, pd.Series], options: ReadOptions) -> None:
+    """A `question` column may hold the wording. That is private text, so a digest of it pairs the cases instead."""
+    texts = events[c.QUESTION].dropna().unique()
+    if any(len(text.split(maxsplit=3)) > 3 or text.endswith(("?", "\uff1f")) for text in texts):
+        if options.text:
+            events.setdefault(c.PROMPT, events[c.QUESTION])
+        digests = {text: f"q-{hashlib.sha256(text.encode()).hexdigest()[:12]}" for text in texts}
+        events[c.QUESTION] = events[c.QUESTION].map(digests)

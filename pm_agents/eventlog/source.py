@@ -1,0 +1,88 @@
+"""Opening a log file, compressed or not, and telling what kind it is."""
+
+import gzip
+import re
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from pm_agents.errors import LogError
+from pm_agents.files import decode
+
+MAX_LOG_BYTES = 16 * 2**30
+"""For XES, which is read in pieces."""
+MAX_WHOLE_BYTES = 4 * 2**30
+"""For the formats that are read whole."""
+MAX_EXPANSION = 400
+"""Real logs shrink up to about 100 times; gzip can shrink a bomb 1,000 times."""
+
+PIECE_BYTES = 4 * 2**20
+_ANY_EXPANSION_BELOW = 64 * 2**20
+
+CSV, JSON, PARQUET, SQLITE, XML = "CSV", "JSON", "Parquet", "SQLite", "XML"
+KINDS = {
+    **dict.fromkeys((".csv", ".tsv"), CSV),
+    **dict.fromkeys((".json", ".jsonl", ".ndjson", ".jsonocel"), JSON),
+    **dict.fromkeys((".parquet", ".pq"), PARQUET),
+    **dict.fromkeys((".sqlite", ".sqlite3", ".db"), SQLITE),
+    **dict.fromkeys((".xes", ".xml", ".xmlocel"), XML),
+}
+
+
+def ending(path: Path) -> str:
+    """The file's extension in lower case, before any `.gz`."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def stem(path: Path) -> str:
+    """The file's name without the extensions that tell its format."""
+    return re.sub(rf"(?i)(?<=.)(\.ocel2?)?({'|'.join(map(re.escape, KINDS))}|\.txt)?(\.gz)?$", "", path.name, count=1)
+
+
+def pieces(path: Path, limit: int = MAX_LOG_BYTES, size: int = PIECE_BYTES) -> Iterator[bytes]:
+    """The file's bytes, unpacked if it is gzip, and refused as soon as they pass `limit`."""
+    stored, total = path.stat().st_size, 0
+    with path.open("rb") as file:
+        stream = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
+        try:
+            while piece := stream.read(size):
+                total += len(piece)
+                if max(total, stored) > limit:
+                    raise LogError(f"{path}: larger than the limit of {limit / 2**30:g} GiB. Use Parquet, or split it.")
+                if total > max(_ANY_EXPANSION_BELOW, MAX_EXPANSION * file.tell()):
+                    raise LogError(
+                        f"{path}: unpacks to over {MAX_EXPANSION} times its size. If it is a log, unpack it."
+                    )
+                yield piece
+        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            raise LogError(f"{path}: the gzip data is cut off or damaged after {total:,} bytes ({error}).") from error
+
+
+def whole_text(path: Path) -> str:
+    return decode(b"".join(pieces(path, MAX_WHOLE_BYTES)))
+
+
+def head(path: Path) -> bytes:
+    return next(pieces(path, size=2**16), b"")
+
+
+def kind_of(path: Path) -> str:
+    """The format that the file's first bytes show. An extension that promises another one is an error."""
+    first = head(path)
+    if first.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        raise LogError(f"{path}: this is a workbook or a zip archive. Save the sheet as CSV, or unpack the archive.")
+    promised = KINDS.get(ending(path))
+    if first.startswith((b"PAR1", b"SQLite format 3\0")):
+        kind = PARQUET if first.startswith(b"PAR1") else SQLITE
+    elif not (text := decode(first[:4096]).lstrip()) and len(first) <= 4096:
+        raise LogError(f"{path}: the file is empty.")
+    elif re.search("[\0-\x08]", text[:20]):
+        raise LogError(f"{path}: byte 1: this is not text, Parquet or SQLite, so it is no log that can be read.")
+    elif text.startswith("<"):
+        kind = XML
+    else:
+        kind = JSON if promised == JSON or re.match(r'\{\s*["}]|\[\s*[\[\]{"]', text) else CSV
+    if promised not in (None, kind):
+        found = "plain text" if kind == CSV else kind
+        raise LogError(f"{path}: line 1: the name promises {promised}, but the file holds {found}.")
+    return kind

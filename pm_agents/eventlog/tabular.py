@@ -1,0 +1,89 @@
+"""Event logs with one row per event: CSV, Parquet and data frames."""
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from pm_agents.cells import Cells, unique_names
+from pm_agents.errors import LogError
+from pm_agents.eventlog import columns as c
+from pm_agents.eventlog.fields import NAMES, spellings
+from pm_agents.eventlog.options import ReadOptions
+from pm_agents.eventlog.order import changes
+from pm_agents.eventlog.source import whole_text
+from pm_agents.roles import COMPLETE, START
+from pm_agents.sheets import parse_sheet
+
+MAX_EVENTS = 200_000_000
+
+log = logging.getLogger("pm_agents")
+
+
+def csv_cells(path: Path, options: ReadOptions) -> Cells:
+    expect = [*spellings(), *options.columns.values()]
+    cells = parse_sheet(whole_text(path), str(path), expect=expect, verbatim=spellings(c.PRIVATE_TEXT), error=LogError)
+    if "column 1" in cells.frame and cells.frame["column 1"].str.isdigit().all():
+        return replace(cells, frame=cells.frame.drop(columns="column 1"))  # The row numbers that pandas and R write.
+    return cells
+
+
+def parquet_cells(path: Path) -> Cells:
+    from pyarrow import parquet
+
+    try:
+        with parquet.ParquetFile(path) as file:
+            if file.metadata.num_rows > MAX_EVENTS:
+                raise LogError(f"{path}: more than the limit of {MAX_EVENTS:,} events.")
+            names = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
+            # Column by column, so that the file is never in memory twice.
+            frame = pd.DataFrame({name: _series(file.read([name]).column(0)) for name in names}, copy=False)
+    except (pa.ArrowException, OSError, ValueError) as error:
+        raise LogError(f"{path}: the Parquet data is cut off or damaged ({str(error).splitlines()[0]})") from error
+    return Cells(frame, str(path))
+
+
+def frame_cells(frame: pd.DataFrame) -> Cells:
+    named = [name for name in frame.index.names if name is not None and name not in frame]
+    frame = (frame.reset_index(named) if named else frame).reset_index(drop=True)
+    return Cells(frame.set_axis(unique_names(map(str, frame.columns)), axis=1), "the data frame")
+
+
+def as_typed_by_hand(table: pd.DataFrame, place: Path) -> pd.DataFrame:
+    """Finish a table from CSV, where letter case is loose and every value is text."""
+    for name in table.columns.difference(list(NAMES)):
+        table[name] = _numbers_if_exact(table[name])
+    roles = table[c.ROLE].unique()
+    opens = changes(table[c.CASE])
+    for marker, at_the_end in ((START, opens), (COMPLETE, np.roll(opens, -1))):
+        if spelt := [role for role in roles if role.upper() == marker and role != marker]:
+            # In the middle of a case, `Complete` is some process's own activity.
+            rows = table[c.ROLE].isin(spelt).to_numpy()
+            if at_the_end[rows].all():
+                table[c.ROLE] = table[c.ROLE].mask(rows, marker)
+    roles = pd.Series(table[c.ROLE].unique())
+    if len(alike := roles[roles.str.casefold().duplicated(keep=False)]):
+        log.warning("%s: these roles differ only in letter case: %s. Join them with --merge.", place, ", ".join(alike))
+    return table
+
+
+def _series(column: pa.ChunkedArray) -> pd.Series:
+    if pa.types.is_dictionary(column.type):
+        column = column.cast(column.type.value_type)
+    gaps = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()} if column.null_count else {}
+    return column.to_pandas(types_mapper=gaps.get)
+
+
+def _numbers_if_exact(values: pd.Series) -> pd.Series:
+    """Numbers where the text holds nothing more, as it does in `007` or in a long id."""
+    given = values.dropna()
+    for pattern, dtype in (
+        (r"-?(0|[1-9][0-9]{0,14})", "Int64"),
+        (r"-?(0|[1-9][0-9]{0,14})(\.[0-9]{1,20})?", "float64"),
+    ):
+        if given.head(20).str.fullmatch(pattern).all() and given.str.fullmatch(pattern).all():
+            return values.astype("float64").astype(dtype)
+    return values

@@ -1,0 +1,228 @@
+"""Delimited text as people save it, and CSV that a spreadsheet opens without running anything."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import IO
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pm_agents.cells import Cells, name_key, unique_names
+from pm_agents.errors import PmAgentsError
+from pm_agents.files import atomic_path, read_text
+
+MAX_SHEET_BYTES = 4 * 2**30
+MAX_COLUMNS = 10_000
+
+_SEPARATORS = ",;\t|"
+_HEADER_WITHIN = 50
+_ARROW_FROM_CHARACTERS = 2**18
+_ROWS_PER_WRITE = 2**16
+# An apostrophe keeps a spreadsheet from running the cell. Text that looks guarded already gets one more.
+_FORMULA = r"'*(?:\s*[=+@-]|[\t\r])"
+
+csv.field_size_limit(2**31 - 1)
+
+
+def read_sheet(
+    path: Path,
+    *,
+    expect: Iterable[str] = (),
+    verbatim: Iterable[str] = (),
+    max_bytes: int = MAX_SHEET_BYTES,
+    error: type[PmAgentsError] = PmAgentsError,
+) -> Cells:
+    """The cells of a CSV or TSV file; see `parse_sheet`."""
+    text = read_text(path, max_bytes=max_bytes, error=error)
+    return parse_sheet(text, str(path), expect=expect, verbatim=verbatim, error=error)
+
+
+def parse_sheet(
+    text: str,
+    place: str,
+    *,
+    expect: Iterable[str] = (),
+    verbatim: Iterable[str] = (),
+    error: type[PmAgentsError] = PmAgentsError,
+) -> Cells:
+    """The rows below the header as text, with empty cells missing and without empty rows.
+
+    The header is the row that holds most of the `expect` names, else the first full one; that also settles the
+    separator. Cells lose the spaces around them, except in the columns that `verbatim` names.
+    """
+    if not text or text.isspace():
+        raise error(f"{place}: the file is empty.")
+    separator, header, header_line = _find_header(text, {name_key(name) for name in expect})
+    if len(header) > MAX_COLUMNS:
+        raise error(f"{place}: line {header_line}: more than the limit of {MAX_COLUMNS:,} columns.")
+
+    def records() -> Iterator[tuple[int, list[str]]]:
+        return _records(text, separator, header_line, place, error)
+
+    columns = _columns_by_arrow(text, separator, header_line, len(header)) or _columns(
+        records(), len(header), text.endswith(("\n", "\r")), place, error
+    )
+    kept = {name_key(name) for name in verbatim}
+    names = unique_names(_unguarded(pa.array(header, pa.large_string()), trim=True).fill_null("").to_pylist())
+    frame = pd.DataFrame(
+        {
+            name if title.strip() else f"column {number}": pd.array(cells, dtype="str")
+            for number, (name, title, column) in enumerate(zip(names, header, columns, strict=True), 1)
+            if (cells := _unguarded(column, trim=name_key(name) not in kept)).null_count < len(cells) or title.strip()
+        }
+    )
+    if (empty := frame.isna().all(axis=1)).any():
+        frame = frame[~empty]
+    return Cells(frame, place, lambda row: f"line {next(islice(records(), row, None))[0]}", error, separator == ";")
+
+
+def write_csv(path: Path, table: pd.DataFrame) -> Path:
+    """Write a frame atomically, without its index; see `write_rows`."""
+    with atomic_path(path) as scratch, scratch.open("wb") as out:
+        write_rows(out, table)
+    return path
+
+
+def csv_text(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """A small table as the text of a CSV file; see `write_rows`."""
+    out = io.BytesIO()
+    write_rows(out, pd.DataFrame(list(rows), columns=list(header), dtype=object).convert_dtypes())
+    return out.getvalue().decode()
+
+
+def write_rows(out: IO[bytes], table: pd.DataFrame) -> None:
+    """UTF-8 CSV with unrounded numbers, ISO times and nothing for a missing value.
+
+    Text that a spreadsheet would run as a formula gets a leading apostrophe, which `parse_sheet` takes off again.
+    """
+    out.write(",".join(_written(pd.Series(table.columns, dtype="str")).to_pylist()).encode() + b"\n")
+    for first in range(0, len(table), _ROWS_PER_WRITE):
+        cells = [_written(column) for _, column in table.iloc[first : first + _ROWS_PER_WRITE].items()]
+        out.write(joined(concat(pc.binary_join_element_wise(*cells, pa.scalar(",", pa.large_string())), "\n")))
+
+
+def as_text(column: pd.Series) -> pa.Array:
+    """Each value as text that reads back equal: shortest exact numbers, true and false, ISO 8601 times in UTC."""
+    if column.dtype.kind == "M":
+        times = pd.to_datetime(column, utc=True, cache=False).dt.tz_localize(None).dt.as_unit("us")
+        times = times if (times.dt.microsecond % 1000).any() else times.dt.as_unit("ms")
+        return concat(pc.binary_replace_slice(_array(times).cast(pa.large_string()), 10, 11, "T"), "+00:00")
+    return _array(column if column.dtype.kind in "iufb" else column.astype("str")).cast(pa.large_string())
+
+
+def concat(*parts: pa.Array | str) -> pa.Array:
+    """Row by row, the parts one after another; missing where any part is."""
+    texts = [pa.scalar(part, pa.large_string()) if isinstance(part, str) else part for part in (*parts, "")]
+    return pc.binary_join_element_wise(*texts)
+
+
+def joined(texts: pa.Array) -> pa.Buffer:
+    """The UTF-8 bytes of all the texts, one after another, without a copy."""
+    _, offsets, data = texts.buffers()
+    bounds = memoryview(offsets).cast("q")
+    return data[bounds[texts.offset] : bounds[texts.offset + len(texts)]]
+
+
+def _array(column: pd.Series) -> pa.Array:
+    array = pa.array(column)
+    return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+
+
+def _written(column: pd.Series) -> pa.Array:
+    if column.dtype.kind in "iufbM":
+        return as_text(column).fill_null("")
+    encoded = as_text(column).fill_null("").dictionary_encode()
+    texts = encoded.dictionary
+    texts = pc.if_else(pc.match_substring_regex(texts, f"^{_FORMULA}"), concat("'", texts), texts)
+    # Semicolons and tabs are quoted too, since a spreadsheet may be set to split on them.
+    quoted = concat('"', pc.replace_substring(texts, '"', '""'), '"')
+    return pc.if_else(pc.match_substring_regex(texts, r'[",;|\t\r\n]|^ '), quoted, texts).take(encoded.indices)
+
+
+def _unguarded(cells: pa.Array, *, trim: bool) -> pa.Array:
+    if trim:
+        cells = pc.utf8_trim_whitespace(cells)
+    if pc.any(pc.starts_with(cells, "'")).as_py():
+        cells = pc.replace_substring_regex(cells, f"^'({_FORMULA})", r"\1")
+    empty = pc.equal(cells, "")
+    return pc.if_else(empty, None, cells) if pc.any(empty).as_py() else cells
+
+
+def _lines(text: str) -> Iterator[str]:
+    return (line[0] for line in re.finditer(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+", text))
+
+
+def _find_header(text: str, expected: set[str]) -> tuple[str, list[str], int]:
+    """The separator, the column names and the line on which they end."""
+    candidates = []
+    for preference, separator in enumerate(_SEPARATORS):
+        reader = csv.reader(_lines(text[: 2**20]), delimiter=separator, skipinitialspace=True)
+        for row in islice(reader, _HEADER_WITHIN):
+            filled = [cell for cell in row if cell.strip()]
+            if filled and not filled[0].lower().startswith("sep="):
+                known = len(expected.intersection(name_key(cell[:80]) for cell in filled))
+                rank = (known, len(filled) > 1 and not known, -reader.line_num, len(filled), -preference)
+                candidates.append((rank, separator, row, reader.line_num))
+    return max(candidates)[1:] if candidates else (",", [""], 1)
+
+
+def _records(
+    text: str, separator: str, skip: int, place: str, error: type[PmAgentsError]
+) -> Iterator[tuple[int, list[str]]]:
+    """Each row after the first `skip` lines, with the line on which it starts."""
+    ended = False
+
+    def lines() -> Iterator[str]:
+        nonlocal ended
+        yield from islice(_lines(text), skip, None)
+        ended = True
+
+    reader = csv.reader(lines(), delimiter=separator, skipinitialspace=True)
+    line = skip + 1
+    for row in reader:
+        if ended:
+            raise error(f"{place}: line {line}: a quote is never closed. The file may be cut off.")
+        if row:
+            yield line, row
+        line = skip + reader.line_num + 1
+
+
+def _columns(
+    records: Iterable[tuple[int, list[str]]], width: int, last_line_ends: bool, place: str, error: type[PmAgentsError]
+) -> list[pa.Array]:
+    rows, short = [], None
+    for line, row in records:
+        if any(cell.strip() for cell in row[width:]):
+            raise error(
+                f"{place}: line {line}: {len(row)} cells under a header of {width}. "
+                "Put quotes around a value that holds the separator, such as a number with a decimal comma."
+            )
+        short = line if len(row) < width and "".join(row).strip() else None
+        rows.append(row[:width] + [""] * (width - len(row)))
+    if short and not last_line_ends:
+        raise error(f"{place}: line {short}: the file ends in the middle of a row. It may be cut off.")
+    return [pa.array(column, pa.large_string()) for column in (zip(*rows, strict=True) if rows else [()] * width)]
+
+
+def _columns_by_arrow(text: str, separator: str, skip: int, width: int) -> list[pa.ChunkedArray] | None:
+    """The same columns ten times faster, for a long file whose rows are all regular."""
+    if len(text) < _ARROW_FROM_CHARACTERS or ('"' in text and (text.count('"') % 2 or f'{separator} "' in text)):
+        return None
+    from pyarrow import csv as arrow_csv
+
+    names = [str(number) for number in range(width)]
+    body = pa.py_buffer(text.encode())[len("".join(islice(_lines(text), skip)).encode()) :]
+    with suppress(pa.ArrowInvalid):
+        return arrow_csv.read_csv(
+            body,
+            arrow_csv.ReadOptions(column_names=names, block_size=2**24),
+            arrow_csv.ParseOptions(delimiter=separator, newlines_in_values=True),
+            arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
+        ).columns
+    return None
