@@ -1,0 +1,96 @@
+"""One run reduced to one row per question, with its repeats averaged."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from pm_agents.config import Config
+from pm_agents.eventlog import columns as c
+from pm_agents.eventlog.scale import Scale, infer_scale
+from pm_agents.eventlog.table import is_simulated
+from pm_agents.mining.coded import CodedRun
+from pm_agents.mining.comparison.paired import mean_interval
+from pm_agents.mining.comparison.results import RunSummary, Spending
+from pm_agents.mining.trend import calls_per_row
+from pm_agents.roles import MARKERS, Handoff
+
+SPENDING = ["calls", "tokens", "cost"]
+
+
+@dataclass(frozen=True)
+class Profile:
+    summary: RunSummary
+    config: Config | None
+    scale: Scale
+    questions: pd.DataFrame
+    """By question: category, score, turns and SPENDING."""
+    handoffs: list[Handoff]
+    uses: pd.DataFrame
+    """One row per use of a handoff: positions in `questions` and `handoffs`, and one over the question's repeats."""
+
+    def questions_using(self, handoffs: list[Handoff]) -> pd.Index:
+        wanted = set(handoffs)
+        hit = np.array([handoff in wanted for handoff in self.handoffs], dtype=bool)[self.uses["handoff"]]
+        return self.questions.index[np.unique(self.uses["question"][hit])]
+
+
+def profile(table: pd.DataFrame, config: Config | None = None, config_name: str | None = None) -> Profile:
+    """The profile of a table that holds one run."""
+    run = CodedRun(table)
+    firsts, question, role, roles = run.bounds[:-1], run.questions, run.roles.codes, run.roles.names
+    calls, recorded = calls_per_row(table)
+    by_case = pd.DataFrame(
+        {
+            "score": run.finals,
+            "turns": np.bincount(run.cases, run.contributions),
+            "calls": np.bincount(run.cases, calls),
+            "tokens": _case_totals(run, c.INPUT_TOKENS, c.OUTPUT_TOKENS, c.SELECTOR_TOKENS),
+            "cost": _case_totals(run, c.COST, c.SELECTOR_COST),
+        }
+    )
+    asked_first = firsts[np.unique(question, return_index=True)[1]]
+    questions = by_case.groupby(question).mean().set_axis(pd.Index(table[c.QUESTION].array.take(asked_first)))
+    questions["category"] = table[c.CATEGORY].array.take(asked_first)
+
+    handoff, codes = pd.factorize(role[run.senders] * np.int64(len(roles)) + role[run.receivers])
+    handoffs = [Handoff(roles[code // len(roles)], roles[code % len(roles)]) for code in codes.tolist()]
+    asked = question[run.cases[run.receivers]]
+    uses = pd.DataFrame({"question": asked, "handoff": handoff, "weight": 1 / np.bincount(question)[asked]})
+
+    usage = pd.Series(np.bincount(role) / len(firsts), roles).drop(list(MARKERS), errors="ignore")
+    mean, low, high = mean_interval(questions["score"].dropna().to_numpy())
+    summary = RunSummary(
+        name=run.name,
+        config=config_name,
+        model=table[c.MODEL].value_counts().idxmax(),
+        judge=_distinct(table, c.JUDGE, firsts),
+        protocol=_distinct(table, c.PROTOCOL, firsts),
+        simulated=is_simulated(table),
+        cases=len(firsts),
+        questions=len(questions),
+        mean=mean,
+        low=low,
+        high=high,
+        categories=questions.groupby("category")["score"].mean().to_dict(),
+        spending=Spending(**by_case[SPENDING].mean().to_dict()),
+        calls_recorded=recorded,
+        density=len(handoffs) / (len(roles) * (len(roles) - 1)) if len(roles) > 1 else 0.0,
+        turns=float(by_case["turns"].mean()),
+        usage=usage.sort_values(ascending=False, kind="stable").to_dict(),
+    )
+    return Profile(summary, config, infer_scale(table), questions, handoffs, uses)
+
+
+def _case_totals(run: CodedRun, *columns: str) -> np.ndarray:
+    """Each case's sum over these columns; NaN for a case that has a value in none."""
+    totals, known = np.zeros(run.case_count), np.zeros(run.case_count, dtype=bool)
+    for values in map(run.numbers, columns):
+        if values is not None:
+            totals += np.bincount(run.cases, np.nan_to_num(values))
+            known[run.cases[~np.isnan(values)]] = True
+    return np.where(known, totals, np.nan)
+
+
+def _distinct(table: pd.DataFrame, column: str, firsts: np.ndarray) -> str | None:
+    return " and ".join(sorted(table[column].take(firsts).dropna().unique())) or None if column in table else None
