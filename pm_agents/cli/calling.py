@@ -1,0 +1,96 @@
+"""The options and the progress bar of every command that calls a model."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from pm_agents.conversation.options import CONCURRENCY, DEFAULT_MODEL, TIMEOUT, ModelOptions
+from pm_agents.errors import PmAgentsError
+from pm_agents.files import parse_json
+
+if TYPE_CHECKING:
+    from pm_agents.eventlog.runs.entries import Usage
+    from pm_agents.experiments.batch import OnProgress, Progress
+
+
+def _option(name: str, metavar: str, text: str, *, default: bool = False) -> Any:
+    return typer.Option(name, metavar=metavar, help=text, rich_help_panel="Calling the model", show_default=default)
+
+
+MaxCalls = Annotated[int | None, _option("--max-calls", "N", "Stop after this many calls, retries included.")]
+MaxCost = Annotated[float | None, _option("--max-cost", "USD", "Stop at this cost.")]
+
+
+def model_options(
+    model: Annotated[
+        str | None, _option("--model", "NAME", f"The team's model ({DEFAULT_MODEL}), or sim to run offline.")
+    ] = None,
+    judge_model: Annotated[str | None, _option("--judge-model", "NAME", "The model that scores.")] = None,
+    base_url: Annotated[str | None, _option("--base-url", "URL", "An OpenAI-compatible server (OpenRouter).")] = None,
+    api_key: Annotated[
+        str | None, _option("--api-key", "KEY", "In place of OPENROUTER_API_KEY, OPENAI_API_KEY or PM_AGENTS_API_KEY.")
+    ] = None,
+    concurrency: Annotated[int, _option("--concurrency", "N", "Calls at once.", default=True)] = CONCURRENCY,
+    timeout: Annotated[float, _option("--timeout", "SECONDS", "For one attempt at a call.", default=True)] = TIMEOUT,
+    additional_payload: Annotated[
+        str | None, _option("--additional-payload", "JSON", "An object merged over every request.")
+    ] = None,
+    reasoning: Annotated[
+        str | None, _option("--reasoning", "EFFORT", "The team's reasoning: none (off), low, medium, high...")
+    ] = None,
+    max_tokens: Annotated[
+        int | None, _option("--max-tokens", "N", "The limit on each contribution and answer.")
+    ] = None,
+    sim_seed: Annotated[int, _option("--sim-seed", "N", "Draws the simulated model's picks and noise.")] = 0,
+) -> ModelOptions:
+    payload = parse_json(additional_payload or "{}", "--additional-payload")
+    if not isinstance(payload, dict):
+        raise PmAgentsError("""--additional-payload: give a JSON object, such as '{"temperature": 0}'.""")
+    return ModelOptions(
+        model=model,
+        judge_model=judge_model,
+        base_url=base_url,
+        api_key=api_key,
+        concurrency=concurrency,
+        timeout=timeout,
+        additional_payload=payload,
+        reasoning="none" if reasoning == "off" else reasoning,
+        max_tokens=max_tokens,
+        seed=sim_seed,
+    )
+
+
+def spent(usage: "Usage") -> str:
+    """Calls, tokens and cost in a few words, leaving out what the server did not report."""
+    parts = [f"{usage.calls:,} call{'' if usage.calls == 1 else 's'}"]
+    parts += [] if usage.tokens is None else [f"{usage.tokens:,} tokens"]
+    return ", ".join(parts + ([] if usage.cost is None else [f"${usage.cost:,.4f}"]))
+
+
+@contextmanager
+def progress_bar(label: str) -> Iterator["OnProgress"]:
+    """A bar with tokens and cost on stderr. Ctrl-C ends the command with a word on resuming."""
+    from rich import progress
+
+    from pm_agents.report.terminal import console
+
+    out = console(stderr=True)
+    columns = (progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeElapsedColumn())
+    bar = progress.Progress(label, *columns, "{task.description}", console=out, transient=True, redirect_stdout=False)
+    task = bar.add_task("", total=None)
+
+    def show(state: "Progress") -> None:
+        bar.update(task, completed=state.done, total=state.total, description=spent(state.usage))
+
+    try:
+        if out.is_terminal:
+            bar.start()
+        yield show
+    except KeyboardInterrupt:
+        out.print("Interrupted. Every call that returned is kept; the same command resumes.")
+        raise typer.Exit(130) from None
+    finally:
+        if out.is_terminal:
+            bar.stop()

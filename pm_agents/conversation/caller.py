@@ -1,0 +1,158 @@
+"""Every model call passes through here: retries, shared pauses, concurrency and the budget."""
+
+import asyncio
+import logging
+import math
+import random
+import time
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from pm_agents.conversation.model import (
+    AdaptedError,
+    BudgetSpentError,
+    CallError,
+    FatalCallError,
+    Model,
+    OnText,
+    PassingError,
+    Reply,
+    Request,
+    UnreachableError,
+)
+from pm_agents.errors import PmAgentsError
+from pm_agents.eventlog.runs.entries import FREE, Usage
+
+ATTEMPTS = 8
+FIRST_DELAY, LONGEST_DELAY, LONGEST_PAUSE = 0.25, 16.0, 120.0
+_ATTEMPTS_TO_CONNECT = 3
+_HEAD_START = 1.0
+"""Seconds that the first call runs alone, so that a bad key or a refused parameter is met once."""
+
+_ONE_CALL = Usage(1)
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Limits for one `Caller`. Calls never exceed theirs; cost can by about one call, whose price comes with it."""
+
+    max_calls: int | None = None
+    max_cost: float | None = None
+
+    def __post_init__(self) -> None:
+        for name, limit in (("--max-calls", self.max_calls), ("--max-cost", self.max_cost)):
+            if limit is not None and not limit >= 0:
+                raise PmAgentsError(f"{name} {limit}: give a number that is 0 or more.")
+
+
+class Caller:
+    def __init__(self, model: Model, *, concurrency: int = 1, budget: Budget | None = None) -> None:
+        self.model = model
+        self.concurrency = concurrency
+        self.budget = budget or Budget()
+        """May be replaced between batches. It is compared with `usage`, which is never reset."""
+        self.usage = FREE
+        """Everything spent through this caller, failed attempts included."""
+        self._in_flight = 0
+        self._waiting: list[asyncio.Future[None]] = []
+        self._paused_until = 0.0
+        self._alone_until: float | None = None
+        self._answered = False
+        self._dearest: float | None = None
+
+    async def call(self, request: Request, on_text: OnText | None = None) -> Reply:
+        """The reply, with the usage of all its attempts. A `CallError` carries the same."""
+        return await self.retrying(lambda: self.model.complete(request, on_text), on_text)
+
+    async def retrying(self, attempt: Callable[[], Awaitable[Any]], on_text: OnText | None = None) -> Any:
+        """Repeat `attempt`, whose result has a `usage`, until it succeeds or its faults stop being passing ones."""
+        wasted, faults = FREE, 0
+        while True:
+            while (wait := self._wait(wasted)) > 0:
+                await self._sleep(wait)
+            self._in_flight += 1
+            try:
+                reply = await attempt()
+            except CallError as error:
+                self.usage += error.usage + _ONE_CALL
+                wasted = error.usage = wasted + error.usage + _ONE_CALL
+                faults += not isinstance(error, AdaptedError)
+                delay = self._delay(error, faults)
+            else:
+                self.usage += reply.usage
+                self._answered = True
+                if reply.usage.cost is not None:
+                    self._dearest = max(self._dearest or 0.0, reply.usage.cost)
+                if wasted is not FREE:
+                    reply.usage += wasted
+                return reply
+            finally:
+                self._in_flight -= 1
+                self._wake()
+            if on_text:
+                on_text(None)
+            await asyncio.sleep(delay)
+
+    def affords(self, calls: float) -> bool:
+        """Whether the budget would cover this many more calls, at the mean price so far."""
+        limit, spent = self.budget, self.usage
+        if limit.max_calls is not None and spent.calls + calls > limit.max_calls:
+            return False
+        if limit.max_cost is None:
+            return True
+        return spent.cost is not None and spent.cost * (1 + calls / spent.calls) <= limit.max_cost
+
+    def _wait(self, wasted: Usage) -> float:
+        """Seconds until a call may start, at the latest; 0 to start it now."""
+        limit, busy = self.budget, self._in_flight
+        if limit.max_calls is not None and self.usage.calls + busy >= limit.max_calls:
+            raise BudgetSpentError(f"the limit of {limit.max_calls:,} calls is reached", wasted)
+        if limit.max_cost is not None:
+            cost = self.usage.cost or 0.0
+            if self._answered and self._dearest is None:
+                raise FatalCallError("The server reports no cost, so --max-cost cannot be kept. Use --max-calls.")
+            if not busy and (cost >= limit.max_cost or cost + (self._dearest or 0.0) > limit.max_cost):
+                raise BudgetSpentError(f"the limit of ${limit.max_cost:g} is reached", wasted)
+            if busy and (self._dearest is None or cost + (busy + 1) * self._dearest > limit.max_cost):
+                return math.inf
+        if busy >= self.concurrency:
+            return math.inf
+        if not self._answered:
+            self._alone_until = self._alone_until or time.monotonic() + _HEAD_START
+            if busy:
+                return max(self._alone_until, self._paused_until) - time.monotonic()
+        return self._paused_until and self._paused_until - time.monotonic()
+
+    async def _sleep(self, seconds: float) -> None:
+        """Until a call ends, or for `seconds`."""
+        self._waiting.append(woken := asyncio.get_running_loop().create_future())
+        await asyncio.wait([woken], timeout=None if seconds == math.inf else seconds)
+
+    def _wake(self) -> None:
+        while self._waiting:
+            self._waiting.pop().set_result(None)
+
+    def _delay(self, error: CallError, faults: int) -> float:
+        """Seconds before the next attempt. Raises where there should be none."""
+        if not isinstance(error, PassingError):
+            raise error
+        if isinstance(error, UnreachableError) and faults >= (ATTEMPTS if self._answered else _ATTEMPTS_TO_CONNECT):
+            raise FatalCallError(f"{error} Check --base-url, and that the server is running.", error.usage) from None
+        if faults >= ATTEMPTS:
+            raise CallError(f"{error} Gave up after {faults} attempts.", error.usage) from None
+        if error.pause:
+            pause = min(error.pause, LONGEST_PAUSE)
+            if pause >= 5 and self._paused_until < time.monotonic():
+                logging.getLogger("pm_agents").warning(f"The server asks for a pause: waiting {pause:.0f} s.")
+            self._paused_until = max(self._paused_until, time.monotonic() + pause)
+        if isinstance(error, AdaptedError):
+            return 0.0
+        return min(FIRST_DELAY * 2 ** (faults - 1), LONGEST_DELAY) * random.uniform(0.75, 1)
+
+
+async def together(jobs: Iterable[Awaitable[None]]) -> None:
+    """Run all at once. The first error is raised only when all have ended, so that no paid reply is dropped."""
+    for result in await asyncio.gather(*jobs, return_exceptions=True):
+        if isinstance(result, BaseException):
+            raise result

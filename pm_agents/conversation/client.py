@@ -1,0 +1,233 @@
+"""One attempt at a call to OpenRouter or any OpenAI-compatible server."""
+
+import asyncio
+import base64
+import logging
+import re
+import ssl
+import uuid
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import parse_qsl, urlsplit
+
+import httpx
+import orjson
+
+from pm_agents.conversation import responses
+from pm_agents.conversation.grading import Grade
+from pm_agents.conversation.model import (
+    AdaptedError,
+    CallError,
+    OnText,
+    PassingError,
+    Prompt,
+    Reply,
+    Request,
+    UnreachableError,
+)
+from pm_agents.conversation.options import ModelOptions
+from pm_agents.conversation.requests import Select
+from pm_agents.eventlog.runs.entries import Usage, digest
+
+MAX_REPLY_BYTES = 64 * 2**20
+_ABOUT_FORMAT = re.compile(r"format|schema|json|structured|grammar|requested parameters", re.IGNORECASE)
+_ABOUT_INPUT = re.compile(r"context|too long|too large|image|model\b.*\bnot (found|exist)|valid model", re.IGNORECASE)
+_log = logging.getLogger("pm_agents")
+
+
+@dataclass
+class Vectors:
+    vectors: list[list[float]]
+    usage: Usage
+
+
+def messages(prompt: Prompt, *, mark_cache: bool = False) -> list[dict[str, Any]]:
+    """At most one system message and one user message, which every chat template accepts."""
+    rest = [*prompt.transcript, *filter(None, [prompt.instruction])]
+    content: Any = "\n\n".join([prompt.task, *rest])
+    if prompt.images or (mark_cache and prompt.instruction):
+        urls = [f"data:{image.media_type};base64,{base64.b64encode(image.data).decode()}" for image in prompt.images]
+        content = [{"type": "text", "text": prompt.task}]
+        content += [{"type": "image_url", "image_url": {"url": url}} for url in urls]
+        content += [{"type": "text", "text": f"\n\n{text}"} for text in rest]
+        if mark_cache and prompt.instruction:
+            content[-2]["cache_control"] = {"type": "ephemeral"}
+    system = [{"role": "system", "content": prompt.system}] if prompt.system else []
+    return [*system, {"role": "user", "content": content}]
+
+
+class Client:
+    """Raises at once if the server needs a key that is missing. Learns which parameters each model refuses."""
+
+    def __init__(self, options: ModelOptions, transport: httpx.AsyncBaseTransport | None = None) -> None:
+        self._options, self._transport = options, transport
+        key, self._query = options.key(), urlsplit(options.url).query
+        self._secrets = [text for text in (key, *dict(parse_qsl(self._query)).values()) if len(text) > 7]
+        self._headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {key}"} if key else {})
+        self._session = uuid.uuid4().hex
+        self._refused: set[tuple[str, str]] = set()
+        self._warned_of_context = False
+        self._tls: ssl.SSLContext | None = None
+        # One connection each: the work of httpx's shared pool grows with the square of its size.
+        self._idle: list[httpx.AsyncClient] = []
+
+    async def aclose(self) -> None:
+        while self._idle:
+            await self._idle.pop().aclose()
+
+    async def complete(self, request: Request, on_text: OnText | None = None) -> Reply:
+        prompt = request.prompt()
+        body = self._body(request, prompt, stream=on_text is not None)
+        try:
+            async with self._post("chat/completions", body) as response:
+                streamed = "text/event-stream" in response.headers.get("content-type", "")
+                if streamed:
+                    show = (lambda text: on_text(text and self._redacted(text))) if on_text else lambda _: None
+                    document = await responses.streamed_document(_lines(response), show)
+                else:
+                    document = responses.parse(await _whole(response))
+                reply = responses.reply_of(document)
+        except responses.RefusedError as error:
+            if parameter := self._refused_parameter(body, str(error)):
+                self._refused.add((request.model, parameter))
+                raise AdaptedError(str(error), error.usage) from None
+            raise
+        reply.text = self._redacted(reply.text)
+        reply.served_by = reply.served_by and self._redacted(reply.served_by)
+        if on_text and not streamed:
+            on_text(reply.text)
+        self._check_context(prompt, reply.usage)
+        return reply
+
+    async def embed(self, model: str, texts: Sequence[str]) -> Vectors:
+        """One vector for each text, not normalised."""
+        async with self._post("embeddings", {"model": model, "input": texts, "encoding_format": "float"}) as response:
+            document = responses.parse(await _whole(response))
+            responses.first_choice(document)
+            try:
+                items = sorted(document["data"], key=lambda item: item.get("index", 0))
+                vectors = [item["embedding"] for item in items]
+            except (LookupError, TypeError, AttributeError):
+                vectors = []
+        if len(vectors) != len(texts):
+            raise CallError(f"The server returned {len(vectors)} embeddings for {len(texts)} texts.")
+        return Vectors(vectors, responses.usage_of(document))
+
+    def _body(self, request: Request, prompt: Prompt, *, stream: bool) -> dict[str, Any]:
+        options, model = self._options, request.model
+        refused = {parameter for name, parameter in self._refused if name == model}
+        marks = options.is_openrouter and model.startswith("anthropic/")
+        body: dict[str, Any] = {"model": model, "messages": messages(prompt, mark_cache=marks)}
+        if prompt.schema and "json_schema" not in refused:
+            name = "verdict" if isinstance(request, Grade) else "pick" if isinstance(request, Select) else "reply"
+            schema = {"name": name, "strict": True, "schema": prompt.schema}
+            body["response_format"] = {"type": "json_schema", "json_schema": schema}
+        elif prompt.schema and "json_object" not in refused:
+            body["response_format"] = {"type": "json_object"}
+        if stream:
+            body |= {"stream": True, "stream_options": {"include_usage": True}}
+        if options.max_tokens and not prompt.schema and not isinstance(request, Grade):
+            body["max_completion_tokens" if "max_tokens" in refused else "max_tokens"] = options.max_tokens
+        if options.reasoning and not isinstance(request, Grade):
+            if options.is_openrouter:
+                body["reasoning"] = {"effort": options.reasoning}
+            else:
+                body["reasoning_effort"] = options.reasoning
+                body["chat_template_kwargs"] = {"enable_thinking": options.reasoning != "none"}
+        if options.is_openrouter:
+            # Keeps the calls about one task on one provider, whose cache they then share.
+            body["session_id"] = digest(self._session + prompt.task)[:32]
+        return {key: value for key, value in body.items() if key not in refused} | dict(options.additional_payload)
+
+    def _refused_parameter(self, body: dict[str, Any], message: str) -> str | None:
+        """Which of the parameters that the client chose by itself the server objects to."""
+        ours = body.keys() - self._options.additional_payload.keys()
+        for name in ("chat_template_kwargs", "stream_options", "max_tokens"):
+            if name in ours and name in message and (name != "max_tokens" or "max_completion_tokens" in message):
+                return name
+        if "response_format" in ours:
+            about_format = _ABOUT_FORMAT.search(message) and "image" not in message.lower()
+            if about_format or not (_ABOUT_INPUT.search(message) or " 404" in message):
+                return body["response_format"]["type"]
+        return None
+
+    @asynccontextmanager
+    async def _post(self, path: str, body: dict[str, Any]) -> AsyncIterator[httpx.Response]:
+        """A successful response. Any error, from here or from the block, leaves as a `CallError` without the key."""
+        options = self._options
+        http = self._idle.pop() if self._idle else self._connection()
+        url = f"{options.server}/{path}{'?' if self._query else ''}{self._query}"
+        try:
+            # One deadline for the whole attempt, because keep-alive bytes would reset a read timeout.
+            async with (
+                asyncio.timeout(options.timeout),
+                http.stream("POST", url, content=orjson.dumps(body)) as response,
+            ):
+                if not response.is_success:
+                    raise responses.http_error(response.status_code, await _whole(response), response.headers)
+                yield response
+        except CallError as error:
+            message = self._redacted(str(error))
+            error.args = (message if len(message) <= 500 else f"{message[:400]} ... {message[-80:]}",)
+            raise
+        except TimeoutError:
+            raise PassingError(f"No reply within {options.timeout:g} s (--timeout).") from None
+        except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
+            reason = self._redacted(str(error)).rstrip(".") or "no answer"
+            raise UnreachableError(f"Cannot connect to {options.server}: {reason}.") from None
+        except httpx.HTTPError as error:
+            raise PassingError(f"The connection broke off ({type(error).__name__}).") from None
+        finally:
+            self._idle.append(http)
+
+    def _connection(self) -> httpx.AsyncClient:
+        if self._tls is None:
+            # Loading the certificates takes longer than many calls, so do it once, and only for https.
+            secure = self._options.server.startswith("https")
+            self._tls = httpx.create_ssl_context() if secure else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        return httpx.AsyncClient(
+            headers=self._headers,
+            verify=self._tls,
+            timeout=httpx.Timeout(None, connect=10),
+            trust_env=not self._options.is_local,
+            transport=self._transport,
+        )
+
+    def _redacted(self, text: str) -> str:
+        for secret in self._secrets:
+            text = text.replace(secret, "[key]")
+        return text
+
+    def _check_context(self, prompt: Prompt, usage: Usage) -> None:
+        """Some servers cut a long prompt without a word. No tokenizer packs ten characters into a token."""
+        length = len(prompt.task) + sum(map(len, prompt.transcript))
+        if usage.input_tokens and 1000 < usage.input_tokens < length / 10 and not self._warned_of_context:
+            self._warned_of_context = True
+            _log.warning(
+                f"The server counted {usage.input_tokens:,} tokens in a prompt of {length:,} characters, so it has "
+                "probably cut it. Raise the model's context length (for Ollama, OLLAMA_CONTEXT_LENGTH)."
+            )
+
+
+async def _chunks(response: httpx.Response) -> AsyncIterator[bytes]:
+    size = 0
+    async for chunk in response.aiter_bytes():
+        if (size := size + len(chunk)) > MAX_REPLY_BYTES:
+            raise CallError(f"The server's reply is larger than the limit of {MAX_REPLY_BYTES >> 20} MiB.")
+        yield chunk
+
+
+async def _whole(response: httpx.Response) -> bytes:
+    return b"".join([chunk async for chunk in _chunks(response)])
+
+
+async def _lines(response: httpx.Response) -> AsyncIterator[bytes]:
+    """Split at line feeds only. httpx's own splitter also breaks at U+2028, which JSON strings may hold."""
+    rest = b""
+    async for chunk in _chunks(response):
+        *lines, rest = (rest + chunk).split(b"\n")
+        for line in lines:
+            yield line
+    yield rest

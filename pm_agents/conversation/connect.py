@@ -1,0 +1,104 @@
+"""From options to something that can be called, and from blocking code into the event loop."""
+
+import asyncio
+from collections.abc import AsyncIterator, Coroutine, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from pm_agents.config import Config
+from pm_agents.conversation.caller import Budget, Caller
+from pm_agents.conversation.grading import Grade
+from pm_agents.conversation.model import Model, OnText, Reply, Request
+from pm_agents.conversation.options import ModelOptions
+from pm_agents.eventlog.runs.entries import is_sim
+from pm_agents.simulation.model import SimulatedModel
+
+T = TypeVar("T")
+_EMBEDDING_BATCH = 128
+
+
+@dataclass
+class _Split:
+    team: Model
+    judge: Model
+
+    async def complete(self, request: Request, on_text: OnText | None = None) -> Reply:
+        return await (self.judge if isinstance(request, Grade) else self.team).complete(request, on_text)
+
+
+def check_key(options: ModelOptions) -> None:
+    """Raise if a key is needed and missing. Call it before creating anything."""
+    if not (is_sim(options.team_model) and is_sim(options.judging_model)):
+        options.key()
+
+
+@asynccontextmanager
+async def connect(
+    options: ModelOptions, *, budget: Budget | None = None, config: Config | None = None
+) -> AsyncIterator[Caller]:
+    """A caller for the team and the judge.
+
+    `config` fixes the simulated model's default world, for callers that compare several configs in one world.
+    """
+    simulated = SimulatedModel(options.world or config, seed=options.seed)
+    simulates = [is_sim(options.team_model), is_sim(options.judging_model)]
+    if all(simulates):
+        yield Caller(simulated, concurrency=options.concurrency, budget=budget)
+        return
+    from pm_agents.conversation.client import Client
+
+    client = Client(options)
+    team, judge = (simulated if flag else client for flag in simulates)
+    try:
+        yield Caller(_Split(team, judge), concurrency=options.concurrency, budget=budget)
+    finally:
+        await client.aclose()
+
+
+async def embed(options: ModelOptions, model: str, texts: Sequence[str]) -> list[list[float]]:
+    """The embedding of each text, not normalised, from the server that `options` names."""
+    from pm_agents.conversation.client import Client
+
+    client = Client(options)
+    caller = Caller(client, concurrency=options.concurrency)
+    batches = [list(texts[first : first + _EMBEDDING_BATCH]) for first in range(0, len(texts), _EMBEDDING_BATCH)]
+
+    async def vectors(batch: list[str]) -> list[list[float]]:
+        return (await caller.retrying(lambda: client.embed(model, batch))).vectors
+
+    try:
+        return [vector for batch in await all_or_none([vectors(batch) for batch in batches]) for vector in batch]
+    finally:
+        await client.aclose()
+
+
+async def all_or_none(jobs: Sequence[Coroutine[Any, Any, T]]) -> list[T]:
+    """Run all at once. The first error cancels the others, and is raised as itself."""
+    try:
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(job) for job in jobs]
+    except BaseExceptionGroup as errors:
+        raise errors.exceptions[0] from None
+    return [task.result() for task in tasks]
+
+
+def run_sync(job: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine to its end, also where an event loop is running already, as in Jupyter."""
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:
+        loop = asyncio.new_event_loop()
+        task = loop.create_task(job)
+        try:
+            with ThreadPoolExecutor(1) as thread:
+                try:
+                    return thread.submit(loop.run_until_complete, task).result()
+                finally:
+                    loop.call_soon_threadsafe(task.cancel)
+        finally:
+            loop.close()
+    return asyncio.run(job)

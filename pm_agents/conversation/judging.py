@@ -1,0 +1,76 @@
+"""Getting a judge's scores for one case."""
+
+from pm_agents.conversation.caller import Caller, together
+from pm_agents.conversation.grading import Case, Grade
+from pm_agents.conversation.model import BudgetSpentError, CallError, FatalCallError, Reply
+from pm_agents.conversation.replies import UnusableReplyError, read_scores
+from pm_agents.eventlog.runs.entries import BENCHMARK, BLIND, JOINT, Judge, Verdict
+from pm_agents.eventlog.runs.journal import Journal
+from pm_agents.roles import COMPLETE
+
+VERDICT_TRIES = 3
+
+
+def gradable(case: Case, judge: Judge, finals_only: bool = False) -> list[int]:
+    """The positions of the events that the judge scores."""
+    finals_only = finals_only or judge.protocol == BENCHMARK
+    return [place for place, item in enumerate(case.items) if item.text and (item.role == COMPLETE or not finals_only)]
+
+
+async def judge_case(
+    case: Case,
+    judge: Judge,
+    caller: Caller,
+    journal: Journal,
+    *,
+    finals_only: bool = False,
+    samples: int = 1,
+    at_once: bool = False,
+) -> None:
+    """Journal the scores that the case still lacks. One that the judge fails to give stays missing.
+
+    Calls follow one another, so that each finds the one before in the provider's cache, unless `at_once`.
+    """
+    # The joint call's score of the final answer depends on seeing the rest, so it always grades everything.
+    positions = gradable(case, judge, finals_only and judge.protocol != JOINT)
+    known = journal.grades(judge, case.id)
+    requests = []
+    for sample in range(1, samples + 1):
+        missing = [position for position in positions if sample not in known.get(position, ())]
+        groups = [(position,) for position in missing] if judge.protocol != JOINT else [tuple(missing)]
+        requests += [Grade(judge, case, group, sample) for group in groups if group]
+    if at_once:
+        await together(_grade(request, caller, journal) for request in requests)
+    else:
+        for request in requests:
+            await _grade(request, caller, journal)
+
+
+async def _grade(request: Grade, caller: Caller, journal: Journal) -> None:
+    judge, case, graded = request.judge, request.case.id, (request.sample, request.positions)
+    for _ in range(VERDICT_TRIES):
+        try:
+            reply = await caller.call(request)
+        except CallError as error:
+            if error.usage.calls:
+                journal.add_verdict(judge, case, Verdict(*graded, (), (), error.usage, problem=str(error)))
+            if isinstance(error, BudgetSpentError | FatalCallError):
+                raise
+            return
+        try:
+            scores, reasons = zip(*_scores(request, reply), strict=True)
+        except UnusableReplyError as problem:
+            request.problem = str(problem)
+            journal.add_verdict(judge, case, Verdict(*graded, (), (), reply.usage, reply.text, request.problem))
+        else:
+            if judge.protocol in (BLIND, JOINT):
+                journal.add_verdict(judge, case, Verdict(*graded, scores, reasons, reply.usage))
+            else:
+                journal.add_verdict(judge, case, Verdict(*graded, scores, ("",), reply.usage, reply.text))
+            return
+
+
+def _scores(request: Grade, reply: Reply) -> list[tuple[float, str]]:
+    if reply.truncated:
+        raise UnusableReplyError("it was cut off at the token limit, so be brief")
+    return read_scores(reply.text, request.labels)

@@ -1,0 +1,161 @@
+"""The conversation: the selector picks, the picked roles speak, and a final answer closes it."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+from pm_agents.conversation.caller import Caller, together
+from pm_agents.conversation.model import BudgetSpentError, CallError, FatalCallError, Reply, Request
+from pm_agents.conversation.replies import UnusableReplyError, read_pick
+from pm_agents.conversation.requests import Finish, Select, Speak
+from pm_agents.eventlog.runs.conversation import Conversation
+from pm_agents.eventlog.runs.entries import FREE, Decision, Entry, Failure, Rejection, Steps, Turn
+from pm_agents.eventlog.runs.journal import Journal
+from pm_agents.records import Record
+from pm_agents.roles import COMPLETE, START
+
+PICK_TRIES = 3
+
+
+@dataclass(slots=True)
+class Delta(Record):
+    """A piece of a turn that is being written. A `text` of None voids the earlier pieces: the reply starts again."""
+
+    role: str
+    step: int
+    text: str | None
+
+
+Event = Entry | Delta
+Listener = Callable[[Event], None]
+Router = Callable[[Conversation], Awaitable[Steps | None]]
+"""Supplies the next round without a selector call. None, or steps that the config forbids, leave it to the selector."""
+
+
+async def converse(
+    job: Conversation,
+    caller: Caller,
+    journal: Journal,
+    *,
+    router: Router | None = None,
+    listener: Listener | None = None,
+) -> Conversation:
+    """Bring a conversation to its end from wherever the journal has it. With a listener, turns are streamed.
+
+    Raises `CallError` if a call fails for good. Everything said until then is in the journal, as after cancellation.
+    """
+    conversation = journal.begin(job)
+    if conversation.final is None:
+        await _Loop(conversation, caller, journal, router, listener).run()
+    return conversation
+
+
+@dataclass(slots=True)
+class _Loop:
+    conversation: Conversation
+    caller: Caller
+    journal: Journal
+    router: Router | None
+    listener: Listener | None
+
+    async def run(self) -> None:
+        conversation, decisions = self.conversation, self.conversation.decisions
+        max_rounds = conversation.config.max_rounds
+        steps_before = sum(len(decision.steps) for decision in decisions[:-1])
+        while True:
+            if decisions:
+                if not decisions[-1].steps:
+                    break
+                for roles in decisions[-1].steps:
+                    steps_before += 1
+                    await self._step(roles, steps_before)
+            if len(decisions) >= max_rounds:
+                break
+            await self._decide()
+        await self._speak(COMPLETE, 0, steps_before + 1, Finish(conversation))
+
+    async def _step(self, roles: tuple[str, ...], step: int) -> None:
+        conversation, turns = self.conversation, self.conversation.turns
+        if turns and turns[-1].step >= step:
+            spoken = {turn.role for turn in turns if turn.step == step}
+            roles = tuple(role for role in roles if role not in spoken)
+            turns = [turn for turn in turns if turn.step < step]
+        requests = [Speak(conversation, role, conversation.model_of(role), turns[:]) for role in roles]
+        round_ = len(conversation.decisions)
+        if len(requests) == 1:
+            await self._speak(roles[0], round_, step, requests[0])
+        else:
+            await together(self._speak(request.role, round_, step, request) for request in requests)
+
+    async def _decide(self) -> None:
+        conversation, config = self.conversation, self.conversation.config
+        round_, started = len(conversation.decisions) + 1, time.time()
+        if self.router and (steps := await self.router(conversation)) is not None and not conversation.objection(steps):
+            return self._record(Decision(round_, steps, "router", FREE, started, time.time()))
+        allowed = config.allowed_after(*conversation.last_speakers)
+        if not allowed:
+            return self._record(Decision(round_, (), "forced", FREE, started, started))
+        while len(conversation.rejections) < PICK_TRIES:
+            request = Select(conversation, round_, allowed, conversation.turns, conversation.rejections)
+            reply = await self._call(START, request)
+            try:
+                steps = self._pick(reply, allowed)
+            except UnusableReplyError as problem:
+                self._record(Rejection(round_, str(problem), reply.usage, reply.text))
+            else:
+                return self._record(Decision(round_, steps, "selector", reply.usage, started, time.time(), reply.text))
+        return self._record(Decision(round_, (), "repair", FREE, started, time.time()))
+
+    def _pick(self, reply: Reply, allowed: list[str]) -> Steps:
+        if reply.truncated:
+            raise UnusableReplyError("it was cut off at the token limit")
+        config = self.conversation.config
+        roles = read_pick(reply.text, tuple(config.roles), config.single_agent_per_iteration)
+        steps = tuple([(role,) for role in roles])
+        if not (len(roles) == 1 and roles[0] in allowed) and (objection := self.conversation.objection(steps)):
+            raise UnusableReplyError(objection)
+        return steps
+
+    async def _speak(self, role: str, round_: int, step: int, request: Request) -> None:
+        started = time.time()
+        reply = await self._call(role, request, step if self.listener else None)
+        if not reply.text:
+            problem = "The token limit was reached before any answer. Raise it, or lower --reasoning."
+            self._record(Failure(role, problem, reply.usage))
+            raise CallError(problem)
+        timed = (request.model, reply.usage, started, time.time())
+        self._record(Turn(role, round_, step, *timed, reply.text, reply.truncated, reply.served_by))
+
+    async def _call(self, role: str, request: Request, streamed_step: int | None = None) -> Reply:
+        pieces: list[str] = []
+        broken_off = ""
+
+        def on_text(text: str | None) -> None:
+            nonlocal broken_off
+            if text is not None:
+                pieces.append(text)
+            elif pieces:
+                broken_off = "".join(pieces)
+                pieces.clear()
+            else:
+                return
+            if self.listener and streamed_step:
+                self.listener(Delta(role, streamed_step, text))
+
+        try:
+            return await self.caller.call(request, on_text if streamed_step else None)
+        except CallError as error:
+            if error.usage.calls:
+                interrupted = isinstance(error, BudgetSpentError | FatalCallError)
+                self._record(Failure(role, str(error), error.usage, "".join(pieces) or broken_off, interrupted))
+            raise
+        except asyncio.CancelledError:
+            if said := "".join(pieces) or broken_off:
+                self._record(Failure(role, "Stopped.", FREE, said, interrupted=True))
+            raise
+
+    def _record(self, entry: Entry) -> None:
+        self.journal.add(self.conversation, entry)
+        if self.listener:
+            self.listener(entry)

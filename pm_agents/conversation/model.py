@@ -1,0 +1,93 @@
+"""What the loop asks of a model, and what can come back."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from pm_agents.errors import PmAgentsError
+from pm_agents.eventlog.runs.entries import FREE, Image, Usage
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """One system message and one user message, ordered so that what changes comes last and caches hit."""
+
+    task: str
+    system: str | None = None
+    images: Sequence[Image] = ()
+    transcript: Sequence[str] = ()
+    """Only ever grows between the calls of a conversation."""
+    instruction: str | None = None
+    schema: dict[str, Any] | None = None
+    """The JSON schema of the reply."""
+
+
+class Request(Protocol):
+    """A call's meaning. It is put into words only if a model needs them, which the simulated one does not."""
+
+    @property
+    def model(self) -> str: ...
+
+    def prompt(self) -> Prompt: ...
+
+
+@dataclass(frozen=True)
+class Chat:
+    """A request outside any conversation."""
+
+    model: str
+    message: Prompt
+
+    def prompt(self) -> Prompt:
+        return self.message
+
+
+@dataclass(slots=True)
+class Reply:
+    text: str
+    usage: Usage
+    truncated: bool = False
+    served_by: str | None = None
+
+
+OnText = Callable[[str | None], None]
+"""Receives a reply piece by piece. None means that the reply starts again, after a fault."""
+
+
+class Model(Protocol):
+    async def complete(self, request: Request, on_text: OnText | None = None) -> Reply:
+        """One attempt. Retries, budgets and concurrency are the `Caller`'s business."""
+        ...
+
+
+class CallError(PmAgentsError):
+    """A call failed, and repeating it now would not help. Its question fails, and the others go on."""
+
+    def __init__(self, message: str, usage: Usage = FREE) -> None:
+        super().__init__(message)
+        self.usage = usage
+
+
+class PassingError(CallError):
+    """A fault that another attempt may not meet."""
+
+    def __init__(self, message: str, usage: Usage = FREE, *, pause: float | None = None) -> None:
+        super().__init__(message, usage)
+        self.pause = pause
+        """Seconds for which the server asked everyone to wait."""
+
+
+class UnreachableError(PassingError):
+    """No connection could be made."""
+
+
+class AdaptedError(PassingError):
+    """The server refused a parameter, and the client now does without it."""
+
+
+class FatalCallError(CallError):
+    """Every other call would fail too, as with a bad key or no credit. The whole batch stops."""
+
+
+class BudgetSpentError(CallError):
+    """The limit on calls or cost allows no further call."""

@@ -1,0 +1,147 @@
+"""Which models to call, where and how."""
+
+import ipaddress
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
+
+from pm_agents.errors import PmAgentsError
+from pm_agents.eventlog.runs.entries import SIM, is_sim
+
+if TYPE_CHECKING:
+    from pm_agents.eventlog.runs.folder import RunFolder
+    from pm_agents.simulation.world import World
+
+OPENROUTER = "https://openrouter.ai/api/v1"
+DEFAULT_MODEL, DEFAULT_JUDGE = "openai/gpt-5.4-mini", "openai/gpt-5.4"
+CONCURRENCY, TIMEOUT = 32, 300.0
+EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+
+_PROVIDER_KEYS = {"openrouter.ai": "OPENROUTER_API_KEY", "api.openai.com": "OPENAI_API_KEY"}
+_OTHER_KEY = "PM_AGENTS_API_KEY"
+_SECRET_NAME = re.compile(r"(api.?key|secret|password|authorization|(^|[_-])token)$", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class ModelOptions:
+    model: str | None = None
+    """The team's model. `sim` is the simulated one, which then plays every role."""
+    judge_model: str | None = None
+    base_url: str | None = None
+    """An OpenAI-compatible server. None is OpenRouter."""
+    api_key: str | None = field(default=None, repr=False)
+    """None takes the server's key from the environment. An empty text sends none."""
+    concurrency: int = CONCURRENCY
+    timeout: float = TIMEOUT
+    """Seconds for one whole attempt."""
+    additional_payload: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    """Merged over the body of every request."""
+    reasoning: str | None = None
+    """The team's reasoning effort; `none` turns it off, and None leaves it to the model."""
+    max_tokens: int | None = None
+    """The limit on each contribution and final answer."""
+    seed: int = 0
+    """Draws the simulated model's picks and noise."""
+    world: "World | None" = None
+    """The simulated model's truth. None is `default_world` of the config."""
+
+    def __post_init__(self) -> None:
+        for name in ("concurrency", "timeout", "max_tokens"):
+            if (value := getattr(self, name)) is not None and not value > 0:
+                raise PmAgentsError(f"--{name.replace('_', '-')} {value}: give a number above 0.")
+        if self.reasoning not in (None, *EFFORTS):
+            raise PmAgentsError(f"--reasoning {self.reasoning}: choose one of {', '.join(EFFORTS)}.")
+        if taken := {"model", "messages", "stream"} & set(self.additional_payload):
+            raise PmAgentsError(f"--additional-payload: {min(taken)!r} is set by pm-agents. Leave it out.")
+        try:
+            url = urlsplit(self.url)
+            valid = url.scheme in ("http", "https") and url.hostname and url.port != 0 and self.url.isprintable()
+        except ValueError:
+            valid = False
+        if not valid:
+            raise PmAgentsError("--base-url: give an address such as http://localhost:11434/v1.")
+        if "@" in url.netloc:
+            raise PmAgentsError(f"--base-url: leave the user and password out, and put the key in {_OTHER_KEY}.")
+
+    @property
+    def team_model(self) -> str:
+        return self.model or (SIM if self.world else DEFAULT_MODEL)
+
+    @property
+    def judging_model(self) -> str:
+        """The judge, for a command that needs one. Away from OpenRouter, the team's model stands in."""
+        stands_in = is_sim(self.team_model) or (self.model and not self.is_openrouter)
+        return self.judge_model or (self.team_model if stands_in else DEFAULT_JUDGE)
+
+    @property
+    def url(self) -> str:
+        return (self.base_url or OPENROUTER).strip()
+
+    @property
+    def server(self) -> str:
+        """The base URL without its query, which may hold a key."""
+        url = urlsplit(self.url)
+        return f"{url.scheme}://{url.netloc}{url.path.rstrip('/').removesuffix('/chat/completions')}"
+
+    @property
+    def host(self) -> str:
+        return urlsplit(self.url).hostname or ""
+
+    @property
+    def is_openrouter(self) -> bool:
+        return self.host == "openrouter.ai"
+
+    @property
+    def is_local(self) -> bool:
+        try:
+            return ipaddress.ip_address(self.host).is_loopback
+        except ValueError:
+            return self.host == "localhost"
+
+    def key(self) -> str:
+        """The key for this server, or an empty text. A provider's variable is read for that provider alone."""
+        variable = _PROVIDER_KEYS.get(self.host, _OTHER_KEY)
+        key = (os.environ.get(variable, "") if self.api_key is None else self.api_key).strip()
+        if self.host in _PROVIDER_KEYS:
+            if urlsplit(self.url).scheme != "https":
+                raise PmAgentsError(f"--base-url: use https for {self.host}, so that the key is not sent in the clear.")
+            if not key:
+                raise PmAgentsError(
+                    f"No key for {self.host}. Set {variable}, name a local server with --base-url, or try --model sim."
+                )
+        if not (key.isascii() and key.isprintable()):
+            raise PmAgentsError("The API key holds a character that no key has. Copy it again.")
+        return key
+
+    def settings(self) -> dict[str, Any]:
+        """What shapes the team's answers: a run folder records it, and refuses to resume under anything else."""
+        settings = {"model": self.team_model, "reasoning": self.reasoning, "max_tokens": self.max_tokens}
+        payload = _without_secrets(self.additional_payload, self.api_key)
+        return settings | {"additional_payload": payload} | ({"seed": self.seed} if is_sim(self.team_model) else {})
+
+    def inheriting(self, run: "RunFolder") -> "ModelOptions":
+        """These options, with the gaps filled from a recorded run, to call its model again.
+
+        A folder can come from anyone, so its server is taken over only if it is on this machine, and gets no key.
+        """
+        recorded = {name: run.settings.get(name) for name in ("model", "reasoning", "max_tokens", "additional_payload")}
+        options = replace(
+            self, **{name: value for name, value in recorded.items() if value and not getattr(self, name)}
+        )
+        if self.base_url or is_sim(options.team_model) or run.server in (None, OPENROUTER):
+            return options
+        options = replace(options, base_url=run.server, api_key=self.api_key or "")
+        if not options.is_local:
+            raise PmAgentsError(f"{run.path}: this run used another server. To call it, add --base-url {run.server}")
+        return options
+
+
+def _without_secrets(value: Any, key: str | None) -> Any:
+    if not isinstance(value, Mapping):
+        return value
+    keys = [text for text in (key, *map(os.environ.get, (*_PROVIDER_KEYS.values(), _OTHER_KEY))) if text]
+    kept = {name: _without_secrets(item, key) for name, item in value.items() if not _SECRET_NAME.search(name)}
+    return {name: item for name, item in kept.items() if not any(len(text) > 7 and text in str(item) for text in keys)}

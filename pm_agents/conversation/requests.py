@@ -1,0 +1,112 @@
+"""The three calls of a conversation, and their wording."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pm_agents.config import Config
+from pm_agents.conversation.model import Prompt
+from pm_agents.eventlog.runs.conversation import Conversation
+from pm_agents.eventlog.runs.entries import Rejection, Turn
+from pm_agents.roles import FINAL
+
+
+def object_schema(**properties: Any) -> dict[str, Any]:
+    """An object as strict structured output wants it: closed, with every property required."""
+    return {"type": "object", "additionalProperties": False, "required": list(properties), "properties": properties}
+
+
+def task_text(question: str) -> str:
+    return f"# Task\n\n{question}"
+
+
+def _transcript(turns: Iterable[Turn]) -> list[str]:
+    return [f"# Contribution {number}, by {turn.role}\n\n{turn.text}" for number, turn in enumerate(turns, 1)]
+
+
+@dataclass(slots=True)
+class Select:
+    """Ask who speaks in round `round`."""
+
+    conversation: Conversation
+    round: int
+    allowed: Sequence[str]
+    turns: Sequence[Turn]
+    rejections: Sequence[Rejection] = ()
+
+    @property
+    def model(self) -> str:
+        return self.conversation.model
+
+    def prompt(self) -> Prompt:
+        config, question = self.conversation.config, self.conversation.question
+        lines = ["# Your decision", "", f"This is round {self.round} of at most {config.max_rounds}."]
+        if self.rejections:
+            lines.append(
+                f"Your reply could not be followed (try {len(self.rejections)}): {self.rejections[-1].problem}."
+            )
+        lines.append(f"Allowed next: {', '.join([*self.allowed, FINAL])}.")
+        # Providers count the schema as the start of the prompt, so it narrows only after a bad pick.
+        name = {"type": "string", "enum": [*(self.allowed if self.rejections else config.roles), FINAL]}
+        schema = object_schema(next=name if config.single_agent_per_iteration else {"type": "array", "items": name})
+        task, instruction = task_text(question.text), "\n".join(lines)
+        return Prompt(task, _selector_brief(config), question.images, _transcript(self.turns), instruction, schema)
+
+
+def _selector_brief(config: Config) -> str:
+    team = "\n".join(f"- {agent.name}: {agent.description}" for agent in config.agents)
+    if config.single_agent_per_iteration:
+        choice = "Select the one agent whose contribution would improve the answer most."
+        shape = f'{{"next": "<name>"}}, where <name> is an allowed agent or {FINAL}'
+    else:
+        choice = "Select the agents whose contributions would improve the answer. They speak in the order you give."
+        if config.excluded_handoffs:
+            pairs = "; ".join(f"{handoff.target} after {handoff.source}" for handoff in config.excluded_handoffs)
+            choice += f" Never put these directly after one another: {pairs}."
+        shape = f'{{"next": ["<name>", ...]}}, listing either agents or {FINAL} alone'
+    return (
+        "You are the selector of a team of agents. You decide who speaks next, and never solve the task yourself.\n\n"
+        f"The team, in no order of preference:\n{team}\n\n"
+        f"{choice} Select {FINAL} once the contributions are enough to write the final answer.\n\n"
+        f"Reply with JSON only: {shape}."
+    )
+
+
+@dataclass(slots=True)
+class Speak:
+    """Ask a role for its contribution after `turns`."""
+
+    conversation: Conversation
+    role: str
+    model: str
+    turns: Sequence[Turn]
+
+    def prompt(self) -> Prompt:
+        question = self.conversation.question
+        brief = next(agent.description for agent in self.conversation.config.agents if agent.name == self.role)
+        instruction = (
+            f"# Your turn\n\nContribute to the task as {self.role}. "
+            "Add what is missing and correct what is wrong; do not repeat what has been said."
+        )
+        return Prompt(task_text(question.text), brief, question.images, _transcript(self.turns), instruction)
+
+
+@dataclass(slots=True)
+class Finish:
+    """Ask for the final answer. With no contributions, that is the bare question."""
+
+    conversation: Conversation
+
+    @property
+    def model(self) -> str:
+        return self.conversation.model
+
+    def prompt(self) -> Prompt:
+        question, turns = self.conversation.question, self.conversation.turns
+        if not turns:
+            return Prompt(question.text, images=question.images)
+        instruction = (
+            "# Your turn\n\nWrite the final answer to the task. Keep what is right in the contributions and settle "
+            "where they disagree. The reader sees nothing else, so make it complete and do not mention the team."
+        )
+        return Prompt(task_text(question.text), None, question.images, _transcript(turns), instruction)

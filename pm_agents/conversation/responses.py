@@ -1,0 +1,171 @@
+"""Reading what an OpenAI-compatible server sent back: replies, streams and the many shapes of an error."""
+
+import json
+import math
+import time
+from collections.abc import AsyncIterator, Mapping
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+from pm_agents.conversation.model import CallError, FatalCallError, OnText, PassingError, Reply
+from pm_agents.conversation.replies import without_thinking
+from pm_agents.eventlog.runs.entries import FREE, Usage
+
+_PASSING_TYPES = ("rate_limit", "overloaded", "unavailable", "server_error", "timeout")
+_LASTING_TYPES = ("context_length", "context_size", "content_policy", "invalid_request")
+
+
+class RefusedError(CallError):
+    """The server objects to the request itself, perhaps to a parameter that the client can do without."""
+
+
+def parse(body: bytes | str) -> dict[str, Any]:
+    try:
+        document = json.loads(body)
+    except (ValueError, RecursionError):
+        document = None
+    if not isinstance(document, dict):
+        raise PassingError("The server's reply was cut off, or is not JSON.")
+    return document
+
+
+def _mapping(value: Any) -> Mapping[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def _amount(value: Any) -> float | None:
+    try:
+        return float(value) if 0 <= float(value) < 1e15 else None
+    except (TypeError, ValueError, OverflowError):
+        return None
+
+
+def usage_of(document: Mapping[str, Any], calls: int = 1) -> Usage:
+    usage = _mapping(document.get("usage"))
+    cached = _mapping(usage.get("prompt_tokens_details")).get("cached_tokens")
+    counts = map(_amount, (usage.get("prompt_tokens"), usage.get("completion_tokens"), cached))
+    prompt, completion, cached = (None if count is None else int(count) for count in counts)
+    return Usage(calls, prompt, completion, cached, _amount(usage.get("cost")))
+
+
+def retry_after(headers: Mapping[str, str]) -> float | None:
+    if milliseconds := _amount(headers.get("retry-after-ms")):
+        return milliseconds / 1000
+    try:
+        return _amount(headers["retry-after"]) or _amount(
+            parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time()
+        )
+    except (KeyError, ValueError, OverflowError):
+        return None
+
+
+def http_error(status: int, body: bytes, headers: Mapping[str, str]) -> CallError:
+    try:
+        document = parse(body)
+    except PassingError:
+        document = {"error": body.decode(errors="replace")}
+    return _classified(status, document.get("error") or document, headers, usage_of(document, 0))
+
+
+def _classified(status: int | None, error: Any, headers: Mapping[str, str], usage: Usage = FREE) -> CallError:
+    """The error of a status, or with no status, of a fault reported inside a 200."""
+    details = _mapping(error)
+    metadata, availability = _mapping(details.get("metadata")), _mapping(details.get("availability"))
+    kind = f"{details.get('type')} {details.get('code')} {metadata.get('error_type')}"
+    if status is None:
+        status = int(_amount(details.get("code")) or (400 if any(word in kind for word in _LASTING_TYPES) else 500))
+        status = 401 if "invalid_api_key" in kind else status
+    said = [details.get("message") or details.get("detail") or error, details.get("param"), metadata.get("raw")]
+    message = f"The server answered {status}: {' '.join(' '.join(str(part) for part in said if part).split())}"
+    message = _clean(message).rstrip(".: ") + "."
+    if status == 401:
+        return FatalCallError(f"{message} Check the API key.", usage)
+    if status == 402 or "insufficient_quota" in kind:
+        return FatalCallError(f"{message} Add credit; the same command then resumes.", usage)
+    passing = status in (408, 409, 429) or (status >= 500 and status != 501)
+    passing = passing or (status != 403 and any(word in str(metadata.get("error_type")) for word in _PASSING_TYPES))
+    passing = {"true": True, "false": False}.get(headers.get("x-should-retry", ""), passing)
+    if availability.get("retryable", passing):
+        return PassingError(message, usage, pause=_amount(availability.get("retry_after")) or retry_after(headers))
+    return (RefusedError if status in (400, 404, 422, 501) else CallError)(message, usage)
+
+
+def _clean(text: str) -> str:
+    """JSON can carry half a surrogate pair, which no file can."""
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def first_choice(document: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Empty where there is none. Raises any error that the document reports."""
+    choices = document.get("choices")
+    choice = _mapping(choices[0]) if isinstance(choices, list) and choices else {}
+    flat = document if document.get("object") == "error" else None
+    if error := document.get("error") or choice.get("error") or flat or choice.get("finish_reason") == "error":
+        raise _classified(None, "the reply broke off" if error is True else error, {}, usage_of(document, 0))
+    return choice
+
+
+def _content(message: Mapping[str, Any]) -> str:
+    content = message.get("content")
+    if isinstance(content, list):
+        return "".join(str(part.get("text", "")) for part in map(_mapping, content) if part.get("type") == "text")
+    return content if isinstance(content, str) else ""
+
+
+def reply_of(document: Mapping[str, Any]) -> Reply:
+    """The reply in a 200, which is not yet a success."""
+    choice = first_choice(document)
+    message, finish = _mapping(choice.get("message")), choice.get("finish_reason")
+    if finish == "content_filter" or message.get("refusal"):
+        reason = _clean(str(message.get("refusal") or "a content filter blocked the reply"))
+        raise CallError(f"The model declined: {reason.rstrip('.')}.", usage_of(document, 0))
+    text = without_thinking(_clean(_content(message)))
+    if not text and finish != "length":
+        raise PassingError("The model's reply was empty.", usage_of(document, 0))
+    served_by = " ".join(str(document[key]) for key in ("provider", "model", "id") if document.get(key))
+    return Reply(text, usage_of(document), finish == "length", _clean(served_by) or None)
+
+
+async def streamed_document(lines: AsyncIterator[bytes], on_text: OnText) -> dict[str, Any]:
+    """Pass a stream's text on as it arrives, thinking aside, and return it as the document of a whole reply."""
+    document: dict[str, Any] = {}
+    text, refusal, shown, finish, done = "", "", math.inf, None, False
+    async for data in _events(lines):
+        if done := data == b"[DONE]":
+            break
+        chunk = parse(data)
+        choice = first_choice(chunk)
+        document |= {key: value for key, value in chunk.items() if value}
+        finish = choice.get("finish_reason") or finish
+        delta = _mapping(choice.get("delta") or choice.get("message"))
+        text += _content(delta)
+        refusal += str(delta.get("refusal") or "")
+        if shown == math.inf and not _may_be_thinking(text) and (visible := without_thinking(text)):
+            shown = text.rindex(visible)
+        if shown < len(text):
+            on_text(_clean(text[int(shown) :]))
+            shown = len(text)
+    if not (done or finish):
+        raise PassingError("The server's reply was cut off.", usage_of(document, 0))
+    return document | {"choices": [{"message": {"content": text, "refusal": refusal}, "finish_reason": finish}]}
+
+
+def _may_be_thinking(text: str) -> bool:
+    start = text.lstrip()[:12]
+    return any(tag.startswith(start) or (start.startswith(tag) and f"</{tag[1:]}" not in text) for tag in _OPENERS)
+
+
+_OPENERS = ("<think>", "<thinking>", "<reasoning>")
+
+
+async def _events(lines: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    data: list[bytes] = []
+    async for line in lines:
+        if line.startswith(b"data:"):
+            data.append(line[5:].strip())
+        elif not line.strip():
+            if any(data):
+                yield b"\n".join(data)
+            data = []
+    if any(data):
+        yield b"\n".join(data)

@@ -1,0 +1,106 @@
+"""One conversation, as far as it has come."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from pm_agents.config import Config
+from pm_agents.errors import ConfigError
+from pm_agents.eventlog.runs.entries import FREE, Decision, Entry, Failure, Question, Rejection, Steps, Turn, Usage
+from pm_agents.roles import COMPLETE
+
+
+@dataclass(slots=True, eq=False)
+class Conversation:
+    """A new one is a job to run. It grows only through `add`, so replaying a journal restores it."""
+
+    id: str
+    question: Question
+    config: Config
+    model: str
+    """The model of the selector, of the final answer and of every role without its own."""
+    run: str | None = None
+    """Its run in the event table, such as a trial's arm. None is the folder's name."""
+    labels: dict[str, Any] = field(default_factory=dict)
+    """Anything JSON that the caller wants back when the journal is loaded."""
+    reused: int | None = None
+    """How many rounds were taken from a recorded conversation; None if it did not branch from one."""
+    entries: list[Entry] = field(default_factory=list, init=False)
+    decisions: list[Decision] = field(default_factory=list, init=False)
+    turns: list[Turn] = field(default_factory=list, init=False)
+    """The contributions."""
+    final: Turn | None = field(default=None, init=False)
+    rejections: list[Rejection] = field(default_factory=list, init=False)
+    """The unusable picks since the last decision."""
+
+    def add(self, entry: Entry) -> None:
+        self.entries.append(entry)
+        if isinstance(entry, Turn):
+            if entry.role == COMPLETE:
+                self.final = entry
+            else:
+                self.turns.append(entry)
+        elif isinstance(entry, Decision):
+            self.decisions.append(entry)
+            self.rejections = []
+        elif isinstance(entry, Rejection):
+            self.rejections.append(entry)
+
+    @property
+    def error(self) -> str | None:
+        """Why it failed; None if it is complete, or only unfinished."""
+        for entry in reversed(self.entries) if self.final is None else ():
+            if isinstance(entry, Failure):
+                return None if entry.interrupted else entry.problem
+            if not isinstance(entry, Turn):
+                break
+        return None
+
+    @property
+    def usage(self) -> Usage:
+        """What the team consumed. Reused rounds and the judge are not in it."""
+        return sum((entry.usage for entry in self.entries), FREE)
+
+    @property
+    def last_speakers(self) -> tuple[str, ...]:
+        """The roles of the latest step that was decided."""
+        return next((decision.steps[-1] for decision in reversed(self.decisions) if decision.steps), ())
+
+    @property
+    def final_position(self) -> int:
+        """The place of COMPLETE among the events: after START, if there was a decision, and the contributions."""
+        return bool(self.decisions) + len(self.turns)
+
+    def model_of(self, role: str) -> str:
+        return next((agent.model for agent in self.config.agents if agent.name == role), None) or self.model
+
+    def objection(self, steps: Steps) -> str | None:
+        """Why the config forbids `steps` as the next round, or None."""
+        previous = self.last_speakers
+        for step in steps:
+            allowed = self.config.allowed_after(*previous)
+            for role in step:
+                if role not in allowed:
+                    known = role in self.config.roles
+                    return f"{role} may not follow {' and '.join(previous)}" if known else f"there is no role {role!r}"
+            if not step or len(set(step)) < len(step):
+                return "a step needs one or more different roles"
+            previous = step
+        return None
+
+    def branch(
+        self, id: str, rounds: int, *, config: Config | None = None, forced: Steps | None = None, **fields: Any
+    ) -> "Conversation":
+        """A new job that takes over the first `rounds` rounds at no cost, and goes on under `config`.
+
+        `forced` is the next round's pick, taken without asking the selector. `fields` are `run` and `labels`.
+        """
+        branch = Conversation(id, self.question, config or self.config, self.model, reused=rounds, **fields)
+        for entry in self.entries:
+            if isinstance(entry, Decision | Turn) and 0 < entry.round <= rounds:
+                branch.add(replace(entry, usage=FREE))
+        if forced is not None:
+            if objection := branch.objection(forced):
+                raise ConfigError(f"{id}: {objection}.")
+            when = branch.turns[-1].ended if branch.turns else self.decisions[0].started
+            branch.add(Decision(len(branch.decisions) + 1, forced, "forced", FREE, when, when))
+        return branch

@@ -1,0 +1,166 @@
+"""What a journal holds. Each entry that cost a model call is written as soon as the call returns."""
+
+import hashlib
+from dataclasses import dataclass
+
+from pm_agents.records import Record
+
+Steps = tuple[tuple[str, ...], ...]
+"""Who speaks in a round. Steps follow one another, the roles of one step speak at once, and no steps means FINAL."""
+
+SIM = "sim"
+BLIND, JOINT, BENCHMARK = PROTOCOLS = ("blind", "joint", "benchmark")
+
+
+def is_sim(model: str) -> bool:
+    """Whether a model name means the simulated model: `sim`, or `sim:NAME` to tell several apart."""
+    return model == SIM or model.startswith(f"{SIM}:")
+
+
+def digest(content: str | bytes) -> str:
+    return hashlib.sha256(content.encode() if isinstance(content, str) else content).hexdigest()
+
+
+@dataclass(slots=True)
+class Usage(Record):
+    """What calls consumed, retries included. None is unknown, which is not zero."""
+
+    calls: int = 0
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cached_tokens: int | None = None
+    """The part of `input_tokens` that the provider served from its cache."""
+    cost: float | None = None
+    """In US dollars."""
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.calls + other.calls,
+            other.input_tokens if self.input_tokens is None else self.input_tokens + (other.input_tokens or 0),
+            other.output_tokens if self.output_tokens is None else self.output_tokens + (other.output_tokens or 0),
+            other.cached_tokens if self.cached_tokens is None else self.cached_tokens + (other.cached_tokens or 0),
+            other.cost if self.cost is None else self.cost + (other.cost or 0.0),
+        )
+
+    @property
+    def tokens(self) -> int | None:
+        return self.output_tokens if self.input_tokens is None else self.input_tokens + (self.output_tokens or 0)
+
+
+FREE = Usage()
+
+
+@dataclass(frozen=True)
+class Image:
+    media_type: str
+    data: bytes
+
+    @property
+    def file_name(self) -> str:
+        return f"{digest(self.data)[:32]}.{self.media_type.removeprefix('image/')}"
+
+
+@dataclass(frozen=True)
+class Question:
+    id: str
+    text: str
+    category: str = "unknown"
+    reference: str | None = None
+    """The right answer, which only the judge sees."""
+    images: tuple[Image, ...] = ()
+
+
+@dataclass(frozen=True)
+class Judge:
+    """One way of grading. Scores are comparable only under equal judges."""
+
+    model: str
+    protocol: str = BLIND
+    rubric: str | None = None
+    """None is the built-in process-mining rubric."""
+
+    @property
+    def method(self) -> str:
+        return self.protocol if self.rubric is None else f"{self.protocol}+rubric-{digest(self.rubric)[:6]}"
+
+    @property
+    def name(self) -> str:
+        return self.model if self.method == BLIND else f"{self.model}@{self.method}"
+
+
+@dataclass(slots=True)
+class Decision(Record):
+    """Who speaks in one round."""
+
+    round: int
+    steps: Steps
+    source: str
+    """`selector`, `router`, `forced`, or `repair` for the finish after too many unusable picks."""
+    usage: Usage
+    started: float
+    ended: float
+    text: str = ""
+    """The selector's reply."""
+
+    @property
+    def roles(self) -> list[str]:
+        return [role for step in self.steps for role in step]
+
+
+@dataclass(slots=True)
+class Rejection(Record):
+    """A reply of the selector that was not followed."""
+
+    round: int
+    problem: str
+    usage: Usage
+    text: str
+
+
+@dataclass(slots=True)
+class Turn(Record):
+    """A contribution, or under the role COMPLETE the final answer."""
+
+    role: str
+    round: int
+    step: int
+    """From 1 within the conversation. Turns that share a step ran at once and did not see one another."""
+    model: str
+    usage: Usage
+    started: float
+    ended: float
+    text: str
+    truncated: bool = False
+    served_by: str | None = None
+    """The provider, model and response id that the server reported."""
+
+
+@dataclass(slots=True)
+class Failure(Record):
+    """A call that gave no answer. Resuming tries it again."""
+
+    role: str
+    problem: str
+    usage: Usage
+    text: str = ""
+    """What had been streamed before the call broke off."""
+    interrupted: bool = False
+    """The user or the budget stopped the call; nothing went wrong."""
+
+
+@dataclass(slots=True)
+class Verdict(Record):
+    """One call of a judge. With no scores it was unusable."""
+
+    sample: int
+    positions: tuple[int, ...]
+    """The events graded, counted from 0 within the case."""
+    scores: tuple[float, ...]
+    reasons: tuple[str, ...]
+    usage: Usage
+    text: str = ""
+    """The whole reply, kept where `reasons` does not hold it."""
+    problem: str | None = None
+
+
+Entry = Decision | Rejection | Turn | Failure

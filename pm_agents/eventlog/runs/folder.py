@@ -1,0 +1,291 @@
+"""A run on disk: `run.json` holds the settings, and `journal.jsonl` grows by one line for each model call."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from pm_agents.config import Config, parse_config
+from pm_agents.errors import LogError
+from pm_agents.eventlog.runs.conversation import Conversation
+from pm_agents.eventlog.runs.entries import (
+    Decision,
+    Entry,
+    Failure,
+    Image,
+    Judge,
+    Question,
+    Rejection,
+    Turn,
+    Usage,
+    Verdict,
+)
+from pm_agents.eventlog.runs.journal import Journal
+from pm_agents.files import PathLike, write_file
+from pm_agents.records import to_json
+
+FORMAT, VERSION = "pm-agents-run", 1
+HEADER, JOURNAL, IMAGES, LOCK = "run.json", "journal.jsonl", "images", ".lock"
+IMPORTED = "imported.parquet"
+"""The events of a log from elsewhere, in a folder that holds the verdicts on it."""
+
+_ENTRIES: dict[str, Any] = {kind.__name__.lower(): kind for kind in (Decision, Rejection, Turn, Failure)}
+_SHARED_FROM = 80
+"""A text of this many characters is written once, and then referred to by its number."""
+
+
+class RunError(LogError):
+    """A run folder cannot be read or written."""
+
+
+def is_run_folder(path: Path) -> bool:
+    return (path / HEADER).is_file() and FORMAT.encode() in _head(path / HEADER)
+
+
+def _head(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(4096)
+
+
+class RunFolder(Journal):
+    """A journal that was read from a folder. From `open_run` it also writes there."""
+
+    def __init__(self, path: Path, header: dict[str, Any]) -> None:
+        super().__init__(path.resolve().name)
+        self.path = path
+        self.kind: str = header["kind"]
+        """The command that made it, such as `run`, `chat`, `judge` or `trial`."""
+        self.settings: dict[str, Any] = header["settings"]
+        self.server: str | None = header.get("server")
+        self._file: int | None = None
+        self._size = 0
+        self._texts: list[str] = []
+        self._text_numbers: dict[str, int] = {}
+        self._configs: list[Config] = []
+        self._judges: list[Judge] = []
+
+    @property
+    def config(self) -> Config | None:
+        """The team of a `run`. In other kinds of folder, each conversation may have its own."""
+        return parse_config(self.settings["config"], self.path / HEADER) if "config" in self.settings else None
+
+    def begin(self, job: Conversation) -> Conversation:
+        question = job.question
+        if self.questions.get(question.id, question) != question:
+            raise RunError(f"{self.path}: question {question.id} has changed since it was asked. Use a new folder.")
+        if job.id in self.conversations:
+            return self.conversations[job.id]
+        if question.id not in self.questions:
+            for image in question.images:
+                write_file(self.path / IMAGES / image.file_name, image.data)
+            self._write("question", vars(question) | {"images": [image.file_name for image in question.images]})
+        if job.config not in self._configs:
+            self._write("config", {"config": job.config.to_dict()})
+            self._configs.append(job.config)
+        fields = {name: getattr(job, name) for name in ("id", "model", "run", "labels", "reused")}
+        fields |= {"question": question.id, "config": self._configs.index(job.config)}
+        # A branch's prefix shares the line, so that no crash leaves half of it.
+        self._write("conversation", fields | {"entries": [self._encoded(entry) for entry in job.entries]})
+        return super().begin(job)
+
+    def add(self, conversation: Conversation, entry: Entry) -> None:
+        self._write(type(entry).__name__.lower(), {"case": conversation.id} | self._encoded(entry))
+        super().add(conversation, entry)
+
+    def add_verdict(self, judge: Judge, case: str, verdict: Verdict) -> None:
+        if judge not in self._judges:
+            self._write("judge", vars(judge))
+            self._judges.append(judge)
+        self._write("verdict", {"case": case, "judge": self._judges.index(judge)} | self._encoded(verdict))
+        super().add_verdict(judge, case, verdict)
+
+    def note(self, key: str, value: Any) -> None:
+        self._write("note", {"key": key, "value": value})
+        super().note(key, value)
+
+    def _encoded(self, entry: Entry | Verdict) -> dict[str, Any]:
+        fields = {"type": type(entry).__name__.lower()} | {name: getattr(entry, name) for name in entry.__match_args__}
+        if entry.text in self._text_numbers:
+            fields["text"] = self._text_numbers[entry.text]
+        else:
+            self._remember(entry.text)
+        return fields
+
+    def _remember(self, text: str) -> None:
+        if len(text) >= _SHARED_FROM:
+            self._text_numbers[text] = len(self._texts)
+            self._texts.append(text)
+
+    def _write(self, kind: str, fields: Mapping[str, Any]) -> None:
+        if self._file is None:
+            raise RunError(f"{self.path}: not open for writing.")
+        line = orjson.dumps({"type": kind, **fields}, option=orjson.OPT_APPEND_NEWLINE | orjson.OPT_SERIALIZE_NUMPY)
+        try:
+            while line:
+                line = line[os.write(self._file, line) :]
+        except OSError as cause:
+            # Nothing may follow a torn line. The next `open_run` cuts it off.
+            self._file = None
+            raise RunError(
+                f"{self.path / JOURNAL}: {cause.strerror}. All earlier calls are kept; the same command resumes."
+            ) from cause
+
+    def _load(self) -> None:
+        if not (self.path / JOURNAL).exists():
+            return
+        with (self.path / JOURNAL).open("rb") as file:
+            for number, line in enumerate(file, 1):
+                if not line.endswith(b"\n"):
+                    return
+                try:
+                    if not line.isspace():
+                        self._replay(orjson.loads(line))
+                except (ValueError, LookupError, TypeError, AttributeError) as cause:
+                    if isinstance(cause, orjson.JSONDecodeError) and not file.read(1):
+                        return
+                    raise RunError(
+                        f"{self.path / JOURNAL}: line {number} is damaged. Restore the file, or delete that line and "
+                        "all after it; the command that made the folder then resumes from there."
+                    ) from cause
+                self._size += len(line)
+
+    def _replay(self, fields: dict[str, Any]) -> None:
+        kind = fields["type"]
+        if kind in _ENTRIES:
+            self.conversations[fields.pop("case")].add(self._decoded(fields))
+            return
+        del fields["type"]
+        if kind == "verdict":
+            judge, case = self._judges[fields.pop("judge")], fields.pop("case")
+            fields |= {name: tuple(fields[name]) for name in ("positions", "scores", "reasons")}
+            Journal.add_verdict(self, judge, case, Verdict(**self._resolved(fields)))
+        elif kind == "conversation":
+            entries = fields.pop("entries")
+            fields |= {"question": self.questions[fields["question"]], "config": self._configs[fields["config"]]}
+            conversation = self.conversations[fields["id"]] = Conversation(**fields)
+            for entry in entries:
+                conversation.add(self._decoded(entry))
+        elif kind == "question":
+            files = [self.path / IMAGES / Path(name).name for name in fields.pop("images")]
+            images = tuple(Image(f"image/{file.suffix[1:]}", file.read_bytes()) for file in files)
+            self.questions[fields["id"]] = Question(**fields, images=images)
+        elif kind == "config":
+            self._configs.append(parse_config(fields["config"], self.path / JOURNAL))
+        elif kind == "judge":
+            self._judges.append(Judge(**fields))
+        else:
+            self.notes[fields["key"]] = fields["value"]
+
+    def _decoded(self, fields: dict[str, Any]) -> Entry:
+        if "steps" in fields:
+            fields["steps"] = tuple(map(tuple, fields["steps"]))
+        return _ENTRIES[fields.pop("type")](**self._resolved(fields))
+
+    def _resolved(self, fields: dict[str, Any]) -> dict[str, Any]:
+        fields["usage"] = Usage(**fields["usage"])
+        if isinstance(fields["text"], int):
+            fields["text"] = self._texts[fields["text"]]
+        else:
+            self._remember(fields["text"])
+        return fields
+
+
+def load_run(path: PathLike) -> RunFolder:
+    """Read a run folder, even while another process writes it. A torn last line is left out."""
+    path = Path(path)
+    if not is_run_folder(path):
+        raise RunError(f"{path}: not a run folder. `pm-agents run CONFIG QUESTIONS -o FOLDER` makes one.")
+    try:
+        header = orjson.loads((path / HEADER).read_bytes())
+        if header["version"] > VERSION:
+            raise RunError(
+                f"{path}: this run folder has format version {header['version']}, and this pm-agents reads up to "
+                f"version {VERSION}. Upgrade pm-agents."
+            )
+        folder = RunFolder(path, header)
+    except (ValueError, LookupError, TypeError) as cause:
+        raise RunError(f"{path / HEADER}: the file is damaged. Restore it, or use a new folder.") from cause
+    folder._load()
+    return folder
+
+
+@contextmanager
+def open_run(
+    path: PathLike, kind: str | None = None, settings: Mapping[str, Any] | None = None, *, server: str | None = None
+) -> Iterator[RunFolder]:
+    """Create or resume a run folder as its only writer. Another kind or other settings than before are refused.
+
+    Without a `kind`, the folder must exist and is taken as it is.
+    """
+    from filelock import FileLock, Timeout
+
+    path = Path(path)
+    if not is_run_folder(path):
+        if kind is None:
+            load_run(path)
+        if path.is_file() or (path.is_dir() and any(not file.name.startswith(".") for file in path.iterdir())):
+            raise RunError(f"{path}: this exists and is not a run folder. Name a new or empty folder.")
+    path.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(path / LOCK, timeout=0, thread_local=False)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise RunError(f"{path}: another process is writing this run. Wait for it, or use a new folder.") from None
+    try:
+        folder = load_run(path) if kind is None else _created_or_resumed(path, kind, settings or {}, server)
+        with (path / JOURNAL).open("ab", buffering=0) as file:
+            file.truncate(folder._size)
+            folder._file = file.fileno()
+            try:
+                yield folder
+            finally:
+                folder._file = None
+            os.fsync(file.fileno())
+    finally:
+        lock.release()
+
+
+def _created_or_resumed(path: Path, kind: str, settings: Mapping[str, Any], server: str | None) -> RunFolder:
+    settings = orjson.loads(to_json(settings))
+    if is_run_folder(path):
+        folder = load_run(path)
+        if folder.kind != kind:
+            raise RunError(f"{path}: this folder was made by `{folder.kind}`, not `{kind}`. Use a new folder.")
+        changes = list(_differences(folder.settings, settings))
+        if not changes:
+            return folder
+        if _holds_results(folder):
+            raise RunError(
+                f"{path}: started with other settings: {'; '.join(changes[:3])}. Restore them, or use a new folder."
+            )
+        (path / JOURNAL).unlink(missing_ok=True)
+    created = datetime.now(UTC).isoformat(timespec="seconds")
+    header = {"format": FORMAT, "version": VERSION, "kind": kind, "created": created, "server": server}
+    write_file(path / HEADER, to_json(header | {"settings": settings}))
+    return load_run(path)
+
+
+def _holds_results(folder: RunFolder) -> bool:
+    """False after a start that got no answer at all, so that a mistyped model can be corrected."""
+    entries = (entry for conversation in folder.conversations.values() for entry in conversation.entries)
+    return bool(folder.verdicts or folder.notes) or any(not isinstance(entry, Failure) for entry in entries)
+
+
+def _differences(old: Any, new: Any, place: str = "") -> Iterator[str]:
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in old | new:
+            yield from _differences(old.get(key), new.get(key), f"{place}.{key}" if place else key)
+    elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        for index, pair in enumerate(zip(old, new, strict=True)):
+            yield from _differences(pair[0], pair[1], f"{place}[{index}]")
+    elif old != new:
+        was, now = (text if len(text) <= 70 else f"{text[:67]}..." for text in map(_shown, (old, new)))
+        yield f"{place} was {was} and is now {now}" if was != now else f"{place} has changed"
+
+
+def _shown(value: Any) -> str:
+    return "not set" if value is None else orjson.dumps(value).decode()

@@ -1,0 +1,52 @@
+"""The conversations and verdicts of a run, in memory. `folder.py` adds the disk."""
+
+from statistics import fmean
+from typing import Any
+
+from pm_agents.eventlog.runs.conversation import Conversation
+from pm_agents.eventlog.runs.entries import FREE, Entry, Judge, Question, Usage, Verdict
+
+
+class Journal:
+    def __init__(self, name: str = "run") -> None:
+        self.name = name
+        self.questions: dict[str, Question] = {}
+        self.conversations: dict[str, Conversation] = {}
+        self.verdicts: dict[Judge, dict[str, list[Verdict]]] = {}
+        """By judge, in the order of their first verdict, then by case."""
+        self.notes: dict[str, Any] = {}
+
+    def begin(self, job: Conversation) -> Conversation:
+        """The recorded conversation with the job's id if there is one, else the job, now recorded."""
+        self.questions.setdefault(job.question.id, job.question)
+        return self.conversations.setdefault(job.id, job)
+
+    def add(self, conversation: Conversation, entry: Entry) -> None:
+        conversation.add(entry)
+
+    def add_verdict(self, judge: Judge, case: str, verdict: Verdict) -> None:
+        self.verdicts.setdefault(judge, {}).setdefault(case, []).append(verdict)
+
+    def note(self, key: str, value: Any) -> None:
+        """Keep anything JSON under a key, such as a choice that a resumed experiment must not make anew."""
+        self.notes[key] = value
+
+    def grades(self, judge: Judge, case: str) -> dict[int, dict[int, tuple[float, str]]]:
+        """The usable scores of a case with their reasons, by position and sample."""
+        grades: dict[int, dict[int, tuple[float, str]]] = {}
+        for verdict in self.verdicts.get(judge, {}).get(case, ()):
+            for position, score, reason in zip(verdict.positions, verdict.scores, verdict.reasons, strict=False):
+                grades.setdefault(position, {})[verdict.sample] = score, reason or verdict.text
+        return grades
+
+    def final_score(self, judge: Judge, conversation: Conversation) -> float | None:
+        """The score of the final answer, averaged over samples; None where it is missing."""
+        samples = self.grades(judge, conversation.id).get(conversation.final_position)
+        return fmean([score for score, _ in samples.values()]) if samples and conversation.final else None
+
+    @property
+    def usage(self) -> Usage:
+        """Everything recorded, the judges' calls included."""
+        judged = (verdict for cases in self.verdicts.values() for verdicts in cases.values() for verdict in verdicts)
+        spoken = sum((conversation.usage for conversation in self.conversations.values()), FREE)
+        return sum((verdict.usage for verdict in judged), spoken)

@@ -1,0 +1,117 @@
+"""Many conversations or verdicts at once, within a budget."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from pm_agents.conversation.caller import Caller
+from pm_agents.conversation.connect import all_or_none
+from pm_agents.conversation.grading import case_of
+from pm_agents.conversation.judging import judge_case
+from pm_agents.conversation.loop import Router, converse
+from pm_agents.conversation.model import BudgetSpentError, CallError, FatalCallError
+from pm_agents.eventlog.runs.conversation import Conversation
+from pm_agents.eventlog.runs.entries import Judge, Usage
+from pm_agents.eventlog.runs.journal import Journal
+
+T = TypeVar("T")
+_CALLS_GUESSED = 12
+"""What a job is taken to need until one has ended."""
+
+
+@dataclass(frozen=True)
+class Progress:
+    done: int
+    total: int
+    usage: Usage
+
+
+OnProgress = Callable[[Progress], None]
+
+
+@dataclass(frozen=True)
+class Batch:
+    conversations: list[Conversation]
+    """One for each job, in their order, as the journal now has it. Unfinished and failed ones have no `final`."""
+    stopped: str | None
+    """Which limit ended the batch early, if one did."""
+
+
+async def run_batch(
+    jobs: Iterable[Conversation],
+    caller: Caller,
+    journal: Journal,
+    *,
+    judge: Judge | None = None,
+    finals_only: bool = False,
+    router: Router | None = None,
+    on_progress: OnProgress | None = None,
+) -> Batch:
+    """Finish and judge each job, doing only what the journal lacks. A failed one does not hold up the others."""
+    jobs = list(jobs)
+
+    async def work(job: Conversation) -> None:
+        conversation = await converse(job, caller, journal, router=router)
+        if judge:
+            await judge_case(case_of(conversation), judge, caller, journal, finals_only=finals_only)
+
+    stopped = await work_through(jobs, work, caller, on_progress)
+    return Batch([journal.conversations.get(job.id, job) for job in jobs], stopped)
+
+
+async def work_through(
+    jobs: Sequence[T], work: Callable[[T], Awaitable[None]], caller: Caller, on_progress: OnProgress | None = None
+) -> str | None:
+    """Do the jobs concurrently, and return which limit stopped them, if any. A `FatalCallError` stops all at once.
+
+    Near a limit fewer jobs start, so that the budget buys whole conversations and not many beginnings.
+    """
+    started = done = paid = 0
+    calls_before = caller.usage.calls
+    stopped = None
+    changed = asyncio.Event()
+
+    def has_room() -> bool:
+        each = max(1.0, (caller.usage.calls - calls_before) / paid) if paid else _CALLS_GUESSED
+        return started == done or caller.affords((started - done + 1) * each)
+
+    async def worker() -> None:
+        nonlocal started, done, paid, stopped
+        while started < len(jobs) and not stopped:
+            if not has_room():
+                changed.clear()
+                await changed.wait()
+                continue
+            job, calls = jobs[started], caller.usage.calls
+            started += 1
+            try:
+                await work(job)
+            except BudgetSpentError as limit:
+                stopped = str(limit)
+            except FatalCallError:
+                raise
+            except CallError:
+                pass  # The journal has the failure.
+            done += 1
+            paid += caller.usage.calls > calls
+            changed.set()
+            if done % 64 == 0:
+                await asyncio.sleep(0)  # The simulated model never waits, and Ctrl-C must get through.
+
+    async def reporter(report: OnProgress) -> None:
+        try:
+            while True:
+                report(Progress(done, len(jobs), caller.usage))
+                await asyncio.sleep(0.1)
+        finally:
+            report(Progress(done, len(jobs), caller.usage))
+
+    reporting = asyncio.create_task(reporter(on_progress)) if on_progress else None
+    try:
+        await all_or_none([worker() for _ in range(min(caller.concurrency, len(jobs)))])
+    finally:
+        if reporting:
+            reporting.cancel()
+            await asyncio.wait([reporting])
+    return stopped
