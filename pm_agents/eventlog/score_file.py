@@ -1,0 +1,96 @@
+"""Joining a CSV file of scores or pass/fail outcomes to a log."""
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+
+from pm_agents.cells import Cells
+from pm_agents.errors import LogError
+from pm_agents.eventlog import columns as c
+from pm_agents.eventlog.fields import spellings
+from pm_agents.eventlog.traces.values import VERDICTS
+from pm_agents.roles import COMPLETE
+from pm_agents.sheets import read_sheet
+
+log = logging.getLogger("pm_agents")
+
+_CASE = (*spellings([c.CASE, c.QUESTION]), "trace", "thread", "chat id", "group id", "task id", "file", "id")
+_VALUE = (
+    *spellings([c.OUTCOME, c.SCORE]),
+    *("passed", "pass", "pass fail", "success", "correct", "is correct", "result", "verdict", "reward", "value"),
+)
+_WORDS = VERDICTS | {"wahr": 1.0, "falsch": 0.0, "vrai": 1.0, "faux": 0.0, "verdadero": 1.0, "falso": 0.0}
+
+
+def join_scores(table: pd.DataFrame, path: Path) -> pd.DataFrame:
+    """A row with a `turn` or a `role` scores those turns. Otherwise it is the outcome of its whole conversation."""
+    cells = read_sheet(path, expect=(*_CASE, *_VALUE), error=LogError)
+    case = cells.require(*_CASE[1:], c.CASE)
+    keys = {c.CASE: cells.texts(case, required=True)}
+    if (run := cells.find(*spellings([c.RUN]))) and cells.texts(run).isin(table[c.RUN].unique()).any():
+        keys[c.RUN] = cells.texts(run, required=True)
+    if turn := cells.find(*spellings([c.TURN])):
+        keys[c.TURN] = cells.numbers(turn, whole=True)
+    elif role := cells.find(*spellings([c.ROLE])[:-2]):
+        keys[c.ROLE] = cells.texts(role, required=True)
+    column = cells.find(*_VALUE) or _only_other(cells, case)
+    given = pd.DataFrame(keys | {"value": _values(cells, column)})
+    if category := cells.find(*spellings([c.CATEGORY])):
+        given[c.CATEGORY] = cells.texts(category)
+    given = given.dropna(subset="value").drop_duplicates([*keys, "value"])
+    if (clash := given.duplicated(list(keys))).any():
+        cells.refuse(case, clash, f"has a different {column} further up. Keep one row for each.")
+
+    wanted = table[list(keys)].assign(**{c.CASE: _case_names(table, given[c.CASE], c.RUN in keys)})
+    joined = wanted.merge(given.assign(row=given.index), how="left", on=list(keys))
+    if joined["row"].isna().all():
+        example = f"Its first is {keys[c.CASE].iat[0]!r}; the" if len(cells.frame) else "The"
+        raise LogError(f"{path}: no row scores a case of the log. {example} log's first is {table[c.CASE].iat[0]!r}.")
+    if len(unused := given.index.difference(joined["row"].dropna().unique())):
+        log.warning(
+            "Skipped rows that match nothing in the log: %s, the first at %s.", len(unused), cells.where(unused[0])
+        )
+    if unscored := table[c.CASE].nunique() - table[c.CASE][joined["row"].notna()].nunique():
+        log.warning("%s: conversations of the log that it does not score: %s.", path, f"{unscored:,}")
+
+    if category:
+        table = table.assign(
+            **{c.CATEGORY: joined[c.CATEGORY].groupby(table[c.CASE]).transform("first").fillna(table[c.CATEGORY])}
+        )
+    if turn or c.ROLE in keys:
+        # The log's own scores may be on another scale, so none of them is kept.
+        return table.assign(**{c.SCORE: joined["value"]}).drop(columns=[c.JUDGE, c.PROTOCOL, c.REASON], errors="ignore")
+    if table[c.SCORE][table[c.ROLE] == COMPLETE].notna().any():
+        log.warning("%s: where the log scores a final answer itself, that score is used, not the file's.", path)
+    return table.assign(**{c.OUTCOME: joined["value"]})
+
+
+def _only_other(cells: Cells, case: str) -> str:
+    others = cells.frame.columns.drop(case)
+    return others[0] if len(others) == 1 else cells.require("score")
+
+
+def _values(cells: Cells, column: str) -> pd.Series:
+    texts = cells.texts(column)
+    verdicts = texts.str.lower().map(_WORDS).astype("float64")
+    numbers = texts.mask(verdicts.notna()).str.removesuffix("%")
+    return replace(cells, frame=cells.frame.assign(**{column: numbers})).numbers(column).fillna(verdicts)
+
+
+def _case_names(table: pd.DataFrame, given: pd.Series, by_run: bool) -> pd.Series:
+    """The log's cases under the names that the file uses: their ids, or else their questions' or their files'."""
+    firsts = table.drop_duplicates(c.CASE)
+    cases = firsts[c.CASE]
+    tails = cases.str.replace(r"^.*/", "", regex=True)
+    choices = [cases, firsts[c.QUESTION], cases + ".json", cases + ".jsonl"]
+    if by_run or tails.is_unique:
+        choices += [tails, tails + ".json"]
+    best = max(choices, key=lambda names: names.isin(given).sum())
+    if best is not cases and not by_run and (shared := best[best.isin(given)].duplicated()).any():
+        name = best[shared.index[shared]].iat[0]
+        raise LogError(
+            f"{name!r} in the score file fits several conversations. Use their case ids, or add a run column."
+        )
+    return best.reindex(table.index).ffill()

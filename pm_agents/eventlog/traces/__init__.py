@@ -1,0 +1,1 @@
+"""Traces and message lists that other agent frameworks record."""

@@ -1,0 +1,48 @@
+"""The traces and spans that the OpenAI Agents SDK exports."""
+
+from typing import Any
+
+import msgspec
+
+from pm_agents.eventlog.traces.spans import AGENT, CALL, Span, SpanStore
+from pm_agents.eventlog.traces.values import answer_text, label, nanoseconds, prompt_text, refusal, usage
+
+
+class _Trace(msgspec.Struct):
+    id: str
+    group_id: str | int | None = None
+    workflow_name: str | None = None
+    metadata: dict[str, Any] | None = None
+
+
+class _Span(msgspec.Struct):
+    id: str
+    trace_id: str
+    span_data: dict[str, Any]
+    started_at: str
+    ended_at: str | None = None
+    parent_id: str | None = None
+
+
+def read_trace(fields: dict[str, Any], store: SpanStore) -> None:
+    trace = msgspec.convert(fields, _Trace)
+    store.describe(trace.id, msgspec.structs.asdict(trace) | {"session.id": trace.group_id})
+
+
+def read_span(fields: dict[str, Any], store: SpanStore) -> None:
+    """The `task` and `turn` spans repeat the tokens of the calls inside them, so theirs are not read."""
+    given = msgspec.convert(fields, _Span)
+    data = given.span_data
+    name = label(data.get("name"))
+    start, end = nanoseconds(given.started_at, "started_at"), nanoseconds(given.ended_at or 0, "ended_at")
+    span = Span(given.id, given.parent_id, name or "", start, end)
+    if data.get("type") == "agent":
+        if not name:
+            raise refusal("span_data.name", data.get("name"), "a name")
+        span.kind, span.role = AGENT, name
+    elif data.get("type") in ("generation", "response"):
+        span.kind, span.model, span.response = CALL, label(data.get("model")), label(data.get("response_id"))
+        span.input_tokens, span.output_tokens = usage(data.get("usage"))
+        if store.options.text:
+            span.prompt, span.text = prompt_text(data.get("input")), answer_text(data.get("output"))
+    store.add(given.trace_id, span, {})

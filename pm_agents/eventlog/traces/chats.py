@@ -1,0 +1,129 @@
+"""The store of conversations that come as messages, and what their files say about them."""
+
+from collections import Counter, defaultdict
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from pm_agents.errors import LogError
+from pm_agents.eventlog import columns as c
+from pm_agents.eventlog.fields import chosen_columns
+from pm_agents.eventlog.options import ReadOptions
+from pm_agents.eventlog.traces import checkpoints, messages
+from pm_agents.eventlog.traces.messages import Message
+from pm_agents.eventlog.traces.turns import Conversation, Turn
+from pm_agents.eventlog.traces.values import MalformedError, answer_text, first, grade, label, mapping
+from pm_agents.files import parse_json, read_text
+
+_THREAD_KEYS = ("case", "case_id", "conversation_id", "thread_id", "chat_id", "session_id", "channel_id")
+_ABOUT = {
+    c.CASE: (*_THREAD_KEYS, "id"),
+    c.CATEGORY: ("category",),
+    c.QUESTION: ("question_id", "question_ID", "task_id"),
+    c.OUTCOME: ("outcome", "is_correct", "is_corrected", "correct", "passed", "success", "score", "reward"),
+    c.PROMPT: ("question", "prompt", "task"),
+    c.REFERENCE: ("ground_truth", "reference", "expected_answer"),
+    c.MODEL: ("model",),
+}
+_AG2_SPEECH = ("ag2.msg.text", "ag2.packet")
+
+
+class ChatStore:
+    def __init__(self, options: ReadOptions, skipped: Counter[str]) -> None:
+        self.options, self.skipped = options, skipped
+        self.conversations: dict[str, Conversation] = {}
+        chosen = chosen_columns(options)
+        self._speaker_key = chosen.get(c.ROLE)
+        if options.case_key not in (None, "trace", "session", "file"):
+            chosen[c.CASE] = str(options.case_key)
+        self._case_key = chosen.get(c.CASE)
+        self._keys = _ABOUT | {column: (key,) for column, key in chosen.items()}
+        self._found: list[tuple[str | None, Conversation]] = []
+        self._loose: defaultdict[str | None, list[Message]] = defaultdict(list)
+        self._histories: defaultdict[str | None, list[checkpoints.Checkpoint]] = defaultdict(list)
+        self._agent_names: dict[str, str] = {}
+
+    def add_list(self, items: list[Any], about: dict[str, Any], key: str | None) -> None:
+        """One conversation's messages, found under `key` in the object `about`."""
+        said = messages.parse_all(items, self._speaker_key)
+        if key is None and any(self._thread(message) for message in said):
+            for message in said:
+                self._loose[self._thread(message)].append(message)
+        else:
+            self._add_messages(said, about, key)
+
+    def add_message(self, item: dict[str, Any]) -> None:
+        """A message on a line of its own."""
+        message = messages.parse_all([item], self._speaker_key)[0]
+        self._loose[self._thread(message)].append(message)
+
+    def add_envelope(self, item: dict[str, Any], path: Path) -> None:
+        """An entry of an AG2 hub's `channels/ID/wal.jsonl`. The sender's name is in its passport."""
+        if item.get("event_type") not in _AG2_SPEECH:
+            self.skipped["channel events that are not messages"] += 1
+            return
+        sender, content = str(item["sender_id"]), first(mapping(item.get("event_data")), ("text", "body"))
+        if sender not in self._agent_names:
+            passport = path.resolve().parent.parent.parent / "agents" / Path(sender).name / "passport.json"
+            fields = parse_json(read_text(passport, max_bytes=2**24), passport) if passport.is_file() else {}
+            self._agent_names[sender] = label(mapping(fields).get("name")) or sender
+        self.add_message(item | {"name": self._agent_names[sender], "content": content})
+
+    def add_checkpoint(self, fields: dict[str, Any]) -> None:
+        checkpoint = checkpoints.parse(fields)
+        self._histories[checkpoint.thread].append(checkpoint)
+
+    def close_file(self, name: str) -> None:
+        """Name the file's conversations: by their own id, else after the file, numbered if it holds several."""
+        for thread, said in self._loose.items():
+            self._add_messages(said, said[0].fields, None, thread or "")
+        for thread, history in self._histories.items():
+            self._add(checkpoints.turns_of(history, self.skipped, self.options.text), history[-1].messages, {}, thread)
+        folder = str(PurePosixPath(name).parent)
+        for number, (case, conversation) in enumerate(self._found, 1):
+            if self._case_key and not case:
+                raise LogError(f"{name}: conversation {number} has no {self._case_key!r} to serve as its case.")
+            by_file = name if len(self._found) == 1 else f"{name}#{number}"
+            case = by_file if not case or self.options.case_key == "file" else case
+            if (earlier := self.conversations.get(case)) and self._case_key:
+                earlier.turns += conversation.turns
+                continue
+            if earlier:
+                conversation.question, case = conversation.question or case, f"{by_file}/{case}"
+            if folder != "." and not folder.startswith("channels/"):
+                conversation.category = conversation.category or folder
+            conversation.case, self.conversations[case] = case, conversation
+        self._found, self._loose, self._histories = [], defaultdict(list), defaultdict(list)
+
+    def _thread(self, message: Message) -> str | None:
+        fields = mapping(message.fields.get("metadata")) | message.fields
+        return label(first(fields, (self._case_key,) if self._case_key else _THREAD_KEYS))
+
+    def _add_messages(
+        self, said: list[Message], about: dict[str, Any], key: str | None, case: str | None = None
+    ) -> None:
+        messages.mark_ag2_task(said, key)
+        if case is not None:  # What a message says about itself is not about the conversation.
+            about = {key: about.get(key) for column in (c.CATEGORY, c.QUESTION) for key in self._keys[column]}
+        self._add(messages.turns_of(said, self.skipped, self.options.text), said, about, case)
+
+    def _add(self, turns: list[Turn], said: list[Message], about: dict[str, Any], case: str | None) -> None:
+        if not turns:
+            self.skipped["conversations in which no agent spoke"] += 1
+            return
+        settings = mapping(mapping(about.get("config")).get("configurable"))
+        about = settings | mapping(about.get("metadata")) | about
+        values = {column: first(about, keys) for column, keys in self._keys.items()}
+        conversation = Conversation("", turns, label(values[c.CATEGORY]), label(values[c.QUESTION]))
+        with suppress(MalformedError):
+            conversation.outcome = grade(values[c.OUTCOME])
+        self.skipped["outcomes that are neither a number nor pass or fail"] += (
+            conversation.outcome is None and values[c.OUTCOME] is not None
+        )
+        for turn in turns:
+            turn.model = turn.model or label(values[c.MODEL])
+        if self.options.text:
+            task = next((message.text for message in said if message.kind == messages.TASK), None)
+            conversation.prompt = answer_text(values[c.PROMPT]) or task
+            conversation.reference = answer_text(values[c.REFERENCE])
+        self._found.append((case or label(values[c.CASE]) or (self._thread(said[0]) if said else None), conversation))

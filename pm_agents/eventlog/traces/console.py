@@ -1,0 +1,83 @@
+"""Spans as plain objects: the Python SDK's console exporter and Phoenix, with their log records and annotations."""
+
+from typing import Any
+
+import msgspec
+
+from pm_agents.eventlog.traces.conventions import add_event, add_span
+from pm_agents.eventlog.traces.otlp import hex_id
+from pm_agents.eventlog.traces.spans import Span, SpanStore
+from pm_agents.eventlog.traces.values import first, flattened, grade, label, mapping, nanoseconds
+
+
+class _Context(msgspec.Struct):
+    trace_id: str
+    span_id: str
+
+
+class _Event(msgspec.Struct):
+    name: str = ""
+    attributes: dict[str, Any] | None = None
+
+
+class _Span(msgspec.Struct):
+    context: _Context
+    start_time: str | int | float
+    end_time: str | int | float | None = None
+    name: str = ""
+    parent_id: str | None = None
+    span_kind: str | None = None
+    attributes: dict[str, Any] | None = None
+    events: list[_Event] | None = None
+    resource: _Event | None = None
+
+
+def read_span(fields: dict[str, Any], store: SpanStore) -> None:
+    if "context.span_id" in fields:  # A row of Phoenix's data frame.
+        fields = fields | {section: _section(fields, f"{section}.") for section in ("context", "attributes")}
+    given = msgspec.convert(fields, _Span)
+    attributes = given.attributes or {}
+    if dict in map(type, attributes.values()):
+        attributes = flattened(attributes) | {"metadata": attributes.get("metadata")}
+    if given.span_kind:
+        attributes.setdefault("openinference.span.kind", given.span_kind)
+    if given.resource and given.resource.attributes:
+        attributes = store.about_cases(given.resource.attributes) | attributes
+    trace = hex_id(given.context.trace_id, 32)
+    span = Span(
+        hex_id(given.context.span_id, 16),
+        hex_id(given.parent_id, 16) if given.parent_id else None,
+        given.name,
+        nanoseconds(given.start_time, "start_time"),
+        nanoseconds(given.end_time or 0, "end_time"),
+    )
+    add_span(store, trace, span, attributes)
+    for event in given.events or ():
+        add_event(store, event.name, event.attributes or {}, trace, span.id)
+
+
+def read_record(fields: dict[str, Any], store: SpanStore) -> None:
+    if not add_event(store, fields.get("event_name"), mapping(fields.get("attributes")), *_target(fields)):
+        store.skipped["log records that are not evaluation results"] += 1
+
+
+def read_annotation(fields: dict[str, Any], store: SpanStore) -> None:
+    result, (trace, span) = mapping(fields.get("result")) or fields, _target(fields)
+    store.evaluate(
+        first(fields, ("name", "annotation_name")),
+        grade(result.get("score"), result.get("label")),
+        result.get("explanation"),
+        trace=trace,
+        span=span,
+        session=label(fields.get("session_id")),
+    )
+
+
+def _target(fields: dict[str, Any]) -> tuple[str | None, str | None]:
+    """The trace and the span that a record points to. An id of zeros stands for none."""
+    trace, span = (hex_id(label(fields.get(key)) or "", digits) for key, digits in (("trace_id", 32), ("span_id", 16)))
+    return trace if trace.strip("0") else None, span if span.strip("0") else None
+
+
+def _section(fields: dict[str, Any], prefix: str) -> dict[str, Any]:
+    return {key.removeprefix(prefix): v for key, v in fields.items() if key.startswith(prefix) and v is not None}

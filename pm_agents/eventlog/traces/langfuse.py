@@ -1,0 +1,115 @@
+"""Langfuse's observations, traces and scores, from its API (camelCase) or its exports (snake_case)."""
+
+import re
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import Any
+
+from pm_agents.eventlog.traces.spans import AGENT, CALL, WORKFLOW, Span, SpanStore
+from pm_agents.eventlog.traces.values import (
+    answer_text,
+    first,
+    grade,
+    label,
+    mapping,
+    nanoseconds,
+    number,
+    prompt_text,
+    refusal,
+    tokens,
+    usage,
+)
+
+OBSERVATION, SCORE, TRACE = "observation", "score", "trace"
+_OF_OBSERVATIONS = frozenset(("parent_observation_id", "usage_details", "provided_model_name"))
+_OF_SCORES = frozenset(("data_type", "observation_id", "string_value", "subject", "trace_id"))
+_OF_TRACES = frozenset(("project_id", "bookmarked", "html_path", "user_id", "tags", "environment", "observations"))
+_WORKFLOW_NAME = "Agent workflow"
+
+
+@lru_cache(1024)
+def _snake_case(name: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])| +", "_", name.strip()).lower()
+
+
+def record_kind(names: Iterable[str]) -> str | None:
+    """Which of Langfuse's records has these fields, if any."""
+    keys = {_snake_case(name) for name in names}
+    if len(keys & {"id", "trace_id", "type", "start_time"}) >= (2 if keys & _OF_OBSERVATIONS else 4):
+        return OBSERVATION
+    if "name" in keys and keys & {"value", "string_value"} and keys & _OF_SCORES:
+        return SCORE
+    described = keys & _OF_TRACES or keys >= {"session_id", "name", "timestamp"}
+    return (
+        TRACE if "id" in keys and keys & {"timestamp", "session_id"} and "trace_id" not in keys and described else None
+    )
+
+
+def is_langfuse_header(names: Iterable[str]) -> bool:
+    """Whether a CSV or Parquet file with these columns holds Langfuse observations or scores."""
+    keys = {_snake_case(str(name)) for name in names}
+    return record_kind(keys) in (OBSERVATION, SCORE) and not keys & {"activity", "case", "concept:name"}
+
+
+def read_record(kind: str, given: dict[str, Any], store: SpanStore) -> None:
+    fields = {_snake_case(key): value for key, value in given.items() if value is not None and value != ""}
+    attributes = given | fields | {"session.id": fields.get("session_id")}
+    if kind == TRACE:
+        store.describe(_id(fields, "id"), attributes)
+    elif kind == SCORE:
+        _read_score(fields, store)
+    else:
+        store.add(_id(fields, "trace_id"), _span(fields, store.options.text), attributes)
+
+
+def _id(fields: dict[str, Any], key: str) -> str:
+    if text := label(fields.get(key)):
+        return text
+    raise refusal(key, fields.get(key), "an id")
+
+
+def _span(fields: dict[str, Any], text: bool) -> Span:
+    name, kind = label(fields.get("name")) or "", str(fields.get("type")).upper()
+    start, end = nanoseconds(fields.get("start_time"), "start_time"), nanoseconds(fields.get("end_time", 0), "end_time")
+    span = Span(_id(fields, "id"), label(fields.get("parent_observation_id")), name, start, end)
+    if kind == "GENERATION":
+        span.kind = CALL
+    elif kind == "AGENT":
+        span.kind, span.role = WORKFLOW if name == _WORKFLOW_NAME else AGENT, name or "agent"
+    span.model = label(first(fields, ("provided_model_name", "model")))
+    span.input_tokens, span.output_tokens = _usage(fields)
+    cost = first(fields, ("total_cost", "calculated_total_cost")) or mapping(fields.get("cost_details")).get("total")
+    span.cost = number(cost or None, "total_cost")  # Langfuse reports 0 for a model whose price it does not know.
+    if text:
+        span.prompt, span.text = prompt_text(fields.get("input")), answer_text(fields.get("output"))
+    return span
+
+
+def _usage(fields: dict[str, Any]) -> tuple[int | None, int | None]:
+    """Langfuse keeps cached and reasoning tokens apart, as `input_cached_tokens` and the like; they are added back."""
+    details = fields.get("usage_details")
+    counts = usage(details)
+    if counts == (None, None):
+        flat = tokens(fields, ("input_usage", "prompt_tokens")), tokens(fields, ("output_usage", "completion_tokens"))
+        return usage(fields.get("usage")) if flat == (None, None) else flat
+    details = mapping(details)
+    if "input" not in details and "output" not in details:
+        return counts
+    inputs, outputs = (
+        sum(tokens(details, (key,)) or 0 for key in details if side in key) for side in ("input", "output")
+    )
+    return counts if tokens(details, ("total",)) == sum(filter(None, counts)) else (inputs, outputs)
+
+
+def _read_score(fields: dict[str, Any], store: SpanStore) -> None:
+    subject = mapping(fields.get("subject"))
+    fields = fields | {f"{str(subject.get('kind')).lower()}_id": subject.get("id")}
+    value, real = fields.get("value"), str(fields.get("data_type", "NUMERIC")).upper() in ("NUMERIC", "BOOLEAN")
+    store.evaluate(
+        fields.get("name"),
+        grade(value if real else None, fields.get("string_value", value)),
+        fields.get("comment"),
+        trace=label(fields.get("trace_id") or subject.get("traceId")),
+        span=label(fields.get("observation_id")),
+        session=label(fields.get("session_id")),
+    )

@@ -1,0 +1,57 @@
+"""Langfuse's CSV and Parquet exports."""
+
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+
+from pm_agents.cells import Cells, name_key
+from pm_agents.errors import LogError
+from pm_agents.eventlog import source
+from pm_agents.eventlog.traces import langfuse
+from pm_agents.eventlog.traces.spans import SpanStore
+from pm_agents.eventlog.traces.values import MalformedError
+from pm_agents.sheets import parse_sheet
+
+_HEADER = ("id", "trace_id", "type", "name", "start_time", "session_id", "value", "parent_observation_id")
+_ROWS_AT_ONCE = 10_000
+
+
+def read_table(file: Path, kind: str, store: SpanStore) -> bool:
+    """Store the file's rows, and say whether they were Langfuse's."""
+    if kind == source.PARQUET:
+        from pyarrow import parquet
+
+        try:
+            table = parquet.read_table(file, partitioning=None)
+        except (pa.ArrowException, OSError) as error:
+            raise LogError(f"{file}: the Parquet file is damaged ({error}).") from error
+        cells = Cells(pd.DataFrame(index=pd.RangeIndex(len(table))), str(file))
+        record = langfuse.record_kind(table.column_names)
+    else:
+        cells = parse_sheet(source.whole_text(file), str(file), expect=_HEADER, error=LogError)
+        record = langfuse.record_kind(cells.frame.columns)
+        table = _typed(cells, store.options.day_first) if record else None
+    if not record:
+        return False
+    rows = (row for batch in table.to_batches(_ROWS_AT_ONCE) for row in batch.to_pylist(maps_as_pydicts="lossy"))
+    for place, row in zip(cells.frame.index, rows, strict=True):
+        try:
+            langfuse.read_record(record, row, store)
+        except MalformedError as error:
+            raise MalformedError(error.problem, cells.where(place)) from None
+    return True
+
+
+def _typed(cells: Cells, day_first: bool | None) -> pa.Table:
+    """A spreadsheet may have respelt the times and the numbers."""
+    columns = {}
+    for column in cells.frame:
+        key = name_key(column)
+        if key in ("starttime", "endtime"):
+            columns[column] = cells.times(column, day_first=day_first)
+        elif key in ("totalcost", "calculatedtotalcost"):
+            columns[column] = cells.numbers(column)
+        elif key == "value":
+            columns[column] = cells.frame[column].str.replace(",", ".")
+    return pa.Table.from_pandas(cells.frame.assign(**columns), preserve_index=False)

@@ -1,0 +1,174 @@
+"""Lists of messages: AutoGen's, AG2's, LangChain's and plain ones. Each list is one conversation."""
+
+from collections import Counter
+from collections.abc import Collection
+from typing import Any
+
+import msgspec
+
+from pm_agents.eventlog.traces.turns import Turn
+from pm_agents.eventlog.traces.values import (
+    USERS,
+    MalformedError,
+    content_text,
+    first,
+    grade,
+    label,
+    mapping,
+    nanoseconds,
+    number,
+    refusal,
+    usage,
+)
+
+LIST_KEYS = ("messages", "history", "chat_history", "message_thread")
+
+# What a message is.
+SPEECH, TASK, SIDE, TOOL, SETUP = "speech", "task", "side", "tool", "setup"
+
+_SPEAKER_KEYS = ("source", "name", "agent", "agent_name", "speaker", "sender", "author", "from")
+_CONTENT_KEYS = ("content", "text", "message", "value")
+_TIME_KEYS = ("created_at", "timestamp", "time")
+_ROLES = {
+    **dict.fromkeys(("system", "developer", "remove"), SETUP),
+    **dict.fromkeys(("tool", "function"), TOOL),
+    **dict.fromkeys(USERS, TASK),
+    **dict.fromkeys(("ai", "assistant", "model", "gpt"), SPEECH),
+}
+_LANGCHAIN_CLASSES = {f"{name}Message": name.lower() for name in ("AI", "Human", "System", "Tool", "Function")}
+_UNNAMED = "assistant"
+_SKIPPED = {TASK: "messages from the user", TOOL: "tool results", SETUP: "system and routing messages"}
+
+
+class Message(msgspec.Struct):
+    kind: str
+    speaker: str | None
+    role: str
+    """The chat role in lower case, which in AG2 depends on whose view of the chat was saved."""
+    time: int | None
+    fields: dict[str, Any]
+
+    @property
+    def text(self) -> str | None:
+        return content_text(first(self.fields, _CONTENT_KEYS))
+
+    @property
+    def tools(self) -> list[str]:
+        """The names of the tools that it calls."""
+        calls = self.fields.get("tool_calls") or mapping(self.fields.get("additional_kwargs")).get("tool_calls")
+        if not isinstance(calls, list) or self.fields.get("type") == "ToolCallSummaryMessage":
+            return []
+        return [str(mapping(mapping(call).get("function") or call).get("name")) for call in calls]
+
+
+def is_message(keys: Collection[str]) -> bool:
+    if "role" in keys or ("lc" in keys and "kwargs" in keys) or ("type" in keys and "data" in keys):
+        return True
+    spoken = any(key in keys for key in (*_CONTENT_KEYS[:3], "models_usage"))
+    return (spoken and any(key in keys for key in (*_SPEAKER_KEYS, "type"))) or {"from", "value"} <= set(keys)
+
+
+def parse(item: Any, speaker_key: str | None = None) -> Message:
+    if not isinstance(item, dict):
+        raise refusal("the message", item, "an object")
+    wrapped = item.get("kwargs") if "lc" in item else item.get("data") if "content" not in item else None
+    fields = item | wrapped if isinstance(wrapped, dict) else item
+    kind = str(fields.get("type"))
+    if "lc" in item and isinstance(item.get("id"), list) and "type" not in mapping(wrapped):
+        kind = str(item["id"][-1:]).strip("[']")
+    kind = _LANGCHAIN_CLASSES.get(kind.removesuffix("Chunk"), kind)
+    role = label(fields.get("role")) or (kind if kind in _ROLES else "")
+    speaker = label(first(fields, (speaker_key,) if speaker_key in fields else _SPEAKER_KEYS))  # type: ignore[arg-type]
+    if not (speaker or role):
+        raise MalformedError(f"the message names no speaker (looked for role, {', '.join(_SPEAKER_KEYS)})")
+    moment = first(fields, _TIME_KEYS)
+    message = Message(SPEECH, speaker, role.lower(), None if moment is None else nanoseconds(moment, "time"), fields)
+    by_role = _ROLES.get(message.role)
+    if kind.endswith("Event"):
+        message.kind = SIDE
+    elif speaker == "DiGraphStopAgent" or any(
+        "__is_handoff_back" in mapping(fields.get(key)) for key in ("response_metadata", "additional_kwargs")
+    ):
+        message.kind = SETUP
+    elif by_role in (SETUP, TOOL) or (by_role == TASK and (not speaker or kind == "human")):
+        message.kind = by_role
+    elif speaker and speaker.lower() in (*USERS, "system"):
+        message.kind = _ROLES[speaker.lower()]
+    elif not speaker and by_role is None:
+        message.speaker = role
+    return message
+
+
+def parse_all(items: list[Any], speaker_key: str | None) -> list[Message]:
+    messages = []
+    for index, item in enumerate(items):
+        try:
+            messages.append(parse(item, speaker_key))
+            spend(Turn(""), messages[-1])
+        except MalformedError as error:
+            raise MalformedError.at(f"[{index}]", error) from None
+    return messages
+
+
+def mark_ag2_task(messages: list[Message], key: str | None) -> None:
+    """AG2 files the task under the name of whoever started the chat. In a plain `history`, each entry is a step."""
+    spoken = [message for message in messages if message.kind != SETUP]
+    if key == "history" or not spoken or spoken[0].kind != SPEECH or not spoken[0].speaker:
+        return
+    viewed = key is None and any(message.role == "user" and message.kind == SPEECH for message in spoken)
+    if key == "chat_history" or spoken[0].role == "user" or viewed:
+        spoken[0].kind = TASK
+
+
+def spend(turn: Turn, message: Message) -> None:
+    """Add a message's tokens and cost to a turn, and take over its model and its score."""
+    fields = message.fields
+    about = mapping(fields.get("response_metadata"))
+    counts = first(fields, ("models_usage", "usage_metadata", "usage")) or about.get("token_usage") or fields
+    turn.spend(*usage(counts if counts is not fields else _flat_usage(fields)), number(fields.get("cost"), "cost"))
+    turn.model = label(first(about, ("model_name", "model")) or fields.get("model")) or turn.model
+    if (score := grade(fields.get("score"))) is not None:
+        turn.score = score
+
+
+def _flat_usage(fields: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in fields.items() if key.endswith("_tokens")}
+
+
+def turns_of(messages: list[Message], skipped: Counter[str], text: bool) -> list[Turn]:
+    """A turn is one message, or an agent's whole loop of tool calls. It starts when the entry before it was made."""
+    turns: list[Turn] = []
+    working: dict[str, Turn] = {}  # Turns of which only AutoGen's side events have been seen.
+    chosen: list[str] = []
+    since, looping, receiver = None, False, _UNNAMED
+    for message in messages:
+        speaker = message.speaker or receiver
+        if message.kind == SIDE:
+            skipped["side events, whose tokens count towards the agent's turn"] += 1
+            if message.fields["type"] == "SelectSpeakerEvent" and isinstance(message.fields.get("content"), list):
+                chosen, since, first_chosen = list(message.fields["content"]), message.time, len(turns)
+            else:
+                spend(turn := working.setdefault(speaker, Turn(speaker, since)), message)
+                turn.end = message.time
+        elif message.kind == SPEECH:
+            if not (looping and turns[-1].role == speaker):
+                turns.append(working.pop(speaker, Turn(speaker, since)))
+            turn, tools = turns[-1], message.tools
+            spend(turn, message)
+            turn.end, looping = message.time, bool(tools)
+            turn.message = (message.text or turn.message) if text else None
+            receiver = next((t.removeprefix("transfer_to_") for t in tools if t.startswith("transfer_to_")), receiver)
+            if speaker in chosen:
+                chosen.remove(speaker)
+                turn.parallel = len(turns) > first_chosen + 1
+            since = since if chosen else message.time
+        else:
+            skipped[_SKIPPED[message.kind]] += 1
+            if message.kind == TASK:
+                since, looping = message.time, False
+    for turn in working.values():
+        if turns and turns[-1].role == turn.role:
+            turns[-1].spend(turn.input_tokens, turn.output_tokens)
+        elif turn.input_tokens or turn.output_tokens:
+            turns.append(turn)
+    return turns

@@ -1,0 +1,148 @@
+"""Reading a file of traces, or a folder of them, as one run."""
+
+import gc
+import logging
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import msgspec
+import pandas as pd
+
+from pm_agents.errors import LogError
+from pm_agents.eventlog import columns as c
+from pm_agents.eventlog import source
+from pm_agents.eventlog.options import ReadOptions
+from pm_agents.eventlog.traces import cases
+from pm_agents.eventlog.traces.documents import Documents
+from pm_agents.eventlog.traces.langfuse_tables import read_table
+from pm_agents.eventlog.traces.shapes import Sorter
+from pm_agents.eventlog.traces.turns import Conversation, table_of
+from pm_agents.eventlog.traces.values import MalformedError
+
+log = logging.getLogger("pm_agents")
+
+UNDERSTOOD = (
+    "Understood are OpenTelemetry GenAI spans (OTLP/JSON or console), OpenInference and Phoenix spans, OpenAI Agents "
+    "SDK traces, Langfuse exports, AutoGen, AG2 and LangGraph messages, JSON with a `messages` or `history` list, "
+    "XES, OCEL, CSV and Parquet event logs, and pm-agents and agents-sna folders."
+)
+_TABLES = (source.CSV, source.PARQUET)
+
+
+def read_traces(path: Path, options: ReadOptions) -> pd.DataFrame:
+    """The event table of every conversation under `path`. What was left out is logged, with the reason."""
+    sorter = Sorter(options)
+    files = _files(path) if path.is_dir() else [path]
+    unread = []
+    with _no_garbage_collection():
+        for file in files:
+            name = (file.relative_to(path).parent if file != path else Path()) / source.stem(file)
+            sorter.path, sorter.spans.file, sorter.spans.file_case = file, str(file), name.as_posix()
+            if not _read_file(file, sorter, in_folder=file != path):
+                unread.append(file)
+            sorter.chats.close_file(name.as_posix())
+        if len(unread) == len(files):
+            place = f"{unread[0]}: line 1: this is of no known shape" if unread else f"{path}: the folder holds no log"
+            raise LogError(f"{place}. {UNDERSTOOD}")
+        conversations = _conversations(sorter)
+        if not conversations:
+            raise LogError(
+                f"{path}: no agent's turn is in it. {_listed(sorter.skipped)}"
+                f"If its spans do not mark agents, name them with --agent-span. {UNDERSTOOD}"
+            )
+        run = path.resolve().name if path.is_dir() else source.stem(path)
+        table = table_of(conversations, run, options.model or c.UNKNOWN)
+    if unread:
+        names = ", ".join(str(file.relative_to(path)) for file in unread[:5]) + (", ..." if unread[5:] else "")
+        sorter.skipped[f"files that hold no traces ({names})"] = len(unread)
+    if skipped := _listed(sorter.skipped):
+        log.warning("%s: %s", path, skipped.strip())
+    _suggest_options(table, len(conversations), options)
+    return table
+
+
+@contextmanager
+def _no_garbage_collection() -> Iterator[None]:
+    """Nothing read here forms a cycle, and looking for them among a million spans takes a third of the time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+def _files(folder: Path) -> list[Path]:
+    return [
+        file
+        for file in sorted(folder.rglob("*"))
+        if file.is_file() and not any(part.startswith(".") for part in file.relative_to(folder).parts)
+    ]
+
+
+def _read_file(file: Path, sorter: Sorter, *, in_folder: bool) -> bool:
+    kind = source.KINDS.get(source.ending(file))
+    if kind is None:
+        try:
+            kind = source.kind_of(file)
+        except LogError:
+            return False
+        if in_folder and kind != source.JSON:
+            return False
+    if kind in _TABLES:
+        try:
+            return read_table(file, kind, sorter.spans)
+        except MalformedError as error:
+            raise LogError(f"{error.path}: {error.problem}. {UNDERSTOOD}") from None
+    return kind == source.JSON and _read_json(file, sorter)
+
+
+def _read_json(file: Path, sorter: Sorter) -> bool:
+    documents = Documents(file)
+    sorter.release = documents.release
+    understood, stranger = False, None
+    try:
+        for document in documents:
+            if sorter.take(document):
+                understood = True
+            elif len(document) > len("{}"):
+                stranger = stranger or documents.line()
+    except (MalformedError, msgspec.DecodeError, UnicodeDecodeError) as cause:
+        error = MalformedError.at("", cause)
+        place = f"line {documents.line()}{', ' if error.path else ''}{error.path.lstrip('.')}"
+        raise LogError(f"{file}: {place}: {error.problem}. {UNDERSTOOD}") from None
+    except LogError as error:
+        raise LogError(f"{error} {UNDERSTOOD}") from None
+    except RecursionError:
+        raise LogError(f"{file}: line {documents.line()}: the JSON is nested too deeply.") from None
+    if understood and stranger:
+        raise LogError(f"{file}: line {stranger}: this is of no known shape, unlike the rest. {UNDERSTOOD}")
+    return understood
+
+
+def _conversations(sorter: Sorter) -> list[Conversation]:
+    chats = sorter.chats.conversations
+    traced = cases.conversations(sorter.spans) if sorter.spans.traces else []
+    # A conversation that is there both as spans and as messages counts once.
+    twice = [conversation.case for conversation in traced if chats.pop(conversation.case, None)]
+    sorter.skipped["message lists of conversations that the spans also hold"] += len(twice)
+    return [*traced, *chats.values()]
+
+
+def _listed(skipped: Counter[str]) -> str:
+    reasons = [f"{reason}: {count:,}" for reason, count in skipped.items() if count]
+    return f"Skipped {'; '.join(reasons)}. " if reasons else ""
+
+
+def _suggest_options(table: pd.DataFrame, cases: int, options: ReadOptions) -> None:
+    roles = table[c.ROLE].unique()
+    if len(table) == cases and len(roles) > 1:
+        log.warning("Each conversation has one turn, so there are no handoffs. --case-key can join them, as by file.")
+    families = Counter(role.partition(" (")[0] for role in roles)
+    if not options.merge and (top := families.most_common(1)[0])[1] > 1:
+        log.warning(
+            "%s labels start with %r. To read them as one role: --merge '%s*=%s'", top[1], top[0], top[0], top[0]
+        )

@@ -1,0 +1,175 @@
+"""The span that every span dialect maps to, and the store that merges them across files."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+from typing import Any, NamedTuple
+
+import msgspec
+
+from pm_agents.eventlog import columns as c
+from pm_agents.eventlog.fields import chosen_columns
+from pm_agents.eventlog.options import ReadOptions
+from pm_agents.eventlog.traces.values import first, label, mapping
+
+# What a span is.
+OTHER = 0
+CALL = 1
+"""A model call."""
+AGENT = 2
+NODE = 3
+"""A graph node or the like, which is an agent only if it calls a model itself."""
+WORKFLOW = 4
+"""Marked as an agent but not named as one: the team's wrapper, unless it calls a model or holds no agents."""
+SELECTION = 5
+"""The choice of the next speaker. Whatever runs inside is overhead."""
+
+SESSION_KEYS = ("gen_ai.conversation.id", "session.id")
+_GRAPH_AGENT_PARTS = ("agent", "model", "call_model")
+
+
+class Facts(NamedTuple):
+    """What a span says about its conversation."""
+
+    case: str | None = None
+    category: str | None = None
+    question: str | None = None
+
+    def completed(self, other: "Facts") -> "Facts":
+        return Facts(self[0] or other[0], self[1] or other[1], self[2] or other[2])
+
+
+NO_FACTS = Facts()
+
+
+class Span(msgspec.Struct, gc=False):
+    id: str
+    parent: str | None
+    name: str
+    start: int
+    """Unix nanoseconds."""
+    end: int
+    kind: int = OTHER
+    role: str | None = None
+    """An agent's name; on a model call, the agent that the call says it works for."""
+    model: str | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cost: float | None = None
+    facts: Facts = NO_FACTS
+    team: str | None = None
+    """The AutoGen team that an agent belongs to."""
+    response: str | None = None
+    prompt: str | None = None
+    text: str | None = None
+    position: int = 0
+    """Its place in its trace as exported, which orders spans whose times are equal."""
+
+    @property
+    def has_usage(self) -> bool:
+        return bool(self.input_tokens or self.output_tokens)
+
+
+class Evaluation(msgspec.Struct, frozen=True, gc=False):
+    """A score for the most specific thing that it points to: a response, a span, a trace or a session."""
+
+    name: str
+    score: float
+    reason: str | None = None
+    trace: str | None = None
+    span: str | None = None
+    response: str | None = None
+    session: str | None = None
+
+
+class SpanStore:
+    def __init__(self, options: ReadOptions, skipped: Counter[str]) -> None:
+        self.options, self.skipped = options, skipped
+        self.traces: defaultdict[str, dict[str, Span]] = defaultdict(dict)
+        self.sources: dict[str, str] = {}
+        """The file in which each trace was first seen."""
+        self.evaluations: list[Evaluation] = []
+        self.team_starts: defaultdict[str, list[int]] = defaultdict(list)
+        """When each AutoGen team was given a task."""
+        self.file = self.file_case = ""
+        chosen = chosen_columns(options)
+        self.case_key = options.case_key or chosen.get(c.CASE)
+        self._role_key = chosen.get(c.ROLE)
+        self._case_keys = SESSION_KEYS if self.case_key in (None, "session") else (self.case_key,)
+        self._category_key = chosen.get(c.CATEGORY, "category")
+        self._question_key = chosen.get(c.QUESTION, "question_id")
+        self._fact_keys = frozenset((*self._case_keys, self._category_key, self._question_key))
+        self._shared: dict[Any, Any] = {}
+
+    def add(self, trace: str, span: Span, attributes: dict[str, Any]) -> None:
+        """Keep a span, once. `attributes` and their `metadata` may name its case, category, question or role."""
+        if "metadata" in attributes:
+            metadata = mapping(attributes["metadata"])
+            attributes = {**metadata, **{f"metadata.{key}": value for key, value in metadata.items()}, **attributes}
+            _mark_graph_node(span, attributes)
+        if self._role_key or self.options.agent_spans:
+            self._mark_chosen_agent(span, attributes)
+        share = self._shared.setdefault
+        if self.case_key == "file" or not self._fact_keys.isdisjoint(attributes):
+            facts = self._facts(attributes)
+            span.facts = share(facts, facts)
+        span.name, span.role, span.model = (
+            share(span.name, span.name),
+            share(span.role, span.role),
+            share(span.model, span.model),
+        )
+        if span.end < span.start:
+            self.skipped["durations of spans that end before they start"] += span.end > 0
+            span.end = span.start
+        spans = self.traces[trace]
+        if not spans:
+            self.sources[trace] = self.file
+        elif span.id in spans:
+            self.skipped["spans seen twice"] += 1
+        span.position = len(spans)
+        spans[span.id] = span
+
+    def describe(self, trace: str, attributes: dict[str, Any]) -> None:
+        """Keep what a trace's own record says about its conversation."""
+        self.add(trace, Span("", None, "", 0, 0), attributes)
+
+    def about_cases(self, attributes: Mapping[str, Any]) -> dict[str, Any]:
+        """Those of a resource's attributes that its spans need."""
+        return {key: attributes[key] for key in (*self._fact_keys, self._role_key) if key and key in attributes}
+
+    def evaluate(self, name: Any, score: float | None, reason: Any, **target: str | None) -> None:
+        if score is None:
+            self.skipped["evaluations that are neither a number nor pass or fail"] += 1
+        else:
+            reason = label(reason) if self.options.text else None
+            self.evaluations.append(Evaluation(label(name) or "score", score, reason, **target))
+
+    def _facts(self, attributes: Mapping[str, Any]) -> Facts:
+        case = self.file_case if self.case_key == "file" else label(first(attributes, self._case_keys))
+        return Facts(
+            None if self.case_key == "trace" else case,
+            label(attributes.get(self._category_key)),
+            label(attributes.get(self._question_key)),
+        )
+
+    def _mark_chosen_agent(self, span: Span, attributes: Mapping[str, Any]) -> None:
+        if self.options.agent_spans:
+            chosen = any(fnmatchcase(span.name, name.replace("[", "[[]")) for name in self.options.agent_spans)
+            span.role = (span.role or span.name) if chosen else None
+            span.kind = CALL if span.kind == CALL else AGENT if chosen else OTHER
+        if self._role_key and (role := label(attributes.get(self._role_key))):
+            span.role, span.kind = role, span.kind or NODE
+
+
+def _mark_graph_node(span: Span, attributes: Mapping[str, Any]) -> None:
+    """LangGraph's metadata tells its agents. Tracers only guess them, from the word "agent" in a name."""
+    node, agent = attributes.get("langgraph_node"), attributes.get("lc_agent_name")
+    if span.kind == CALL or not (node or agent):
+        return
+    nested = "|" in str(attributes.get("langgraph_checkpoint_ns"))
+    if span.name == agent:
+        span.kind, span.role = AGENT, span.name
+    elif span.name == node and not agent and not (nested and node in _GRAPH_AGENT_PARTS):
+        span.kind, span.role = NODE, span.name
+    elif span.name == node or span.kind == WORKFLOW:
+        span.kind, span.role = OTHER, None

@@ -1,0 +1,228 @@
+"""The one walker for span trees: which spans are agents, whose model calls are whose, and in what order they spoke.
+
+An agent that follows another is a handoff. An agent inside another is a delegation, after which control returns.
+Agents that overlap in time ran in parallel.
+"""
+
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Iterator
+from itertools import groupby
+from operator import attrgetter
+
+import msgspec
+
+from pm_agents.eventlog.traces.spans import AGENT, CALL, NO_FACTS, NODE, SELECTION, WORKFLOW, Evaluation, Span
+from pm_agents.eventlog.traces.turns import DELEGATION, HANDOFF, RETURN, Turn
+from pm_agents.eventlog.traces.values import MalformedError
+
+MAX_AGENT_DEPTH = 200
+_JITTER_NANOSECONDS = 50_000_000
+_SPAN_TIME = attrgetter("start", "end", "position")
+AGENT_TIME = attrgetter("span.start", "span.end", "span.position")
+
+
+class Agent(msgspec.Struct, gc=False):
+    span: Span
+    calls: list[Span]
+    """The spans whose usage is this agent's: its model calls, or else its own span."""
+    delegates: list["Agent"]
+    depth: int = 1
+    scores: tuple[tuple[Span, Evaluation], ...] = ()
+
+
+class Tree(msgspec.Struct, gc=False):
+    agents: list[Agent]
+    """The outermost ones."""
+    overhead: list[Span]
+    """Model calls that no agent made."""
+    owners: dict[str, Agent]
+    """The agent that each agent span, and each call that stands for one, became."""
+
+
+def walk(spans: dict[str, Span]) -> Tree:
+    """Rebuild one trace from the leaves up. A span whose parent was not exported counts as a root."""
+    calls: dict[str | None, list[Span]] = {}
+    agents: dict[str | None, list[Agent]] = {}
+    tree = Tree([], [], {})
+    for span in reversed(_parents_first(spans)):
+        kind, own, inner = span.kind, calls.pop(span.id, None) or [], agents.pop(span.id, None) or []
+        if kind == CALL:
+            own = _counted_once(span, own) if own else [span]
+        elif kind == AGENT or (kind in (NODE, WORKFLOW) and own) or (kind == WORKFLOW and not inner):
+            own, inner = [], [_agent(span, own, inner, tree.owners)]
+        elif kind == SELECTION:
+            for call in [*own, *(call for agent in nested(inner) for call in agent.calls)]:
+                call.role = None
+                tree.overhead.append(call)
+            continue
+        parent = span.parent if span.parent in spans else None
+        if own:
+            _pass_up(calls, parent, own)
+        if inner:
+            _pass_up(agents, parent, inner)
+    tree.agents = agents.get(None, [])
+    if None in calls:
+        _claim_loose_calls(sorted(calls[None], key=_SPAN_TIME), tree)
+    return tree
+
+
+def nested(agents: list[Agent]) -> Iterator[Agent]:
+    for agent in agents:
+        yield agent
+        yield from nested(agent.delegates)
+
+
+def _parents_first(spans: dict[str, Span]) -> list[Span]:
+    """Also passes down what each span says about its conversation."""
+    children: dict[str | None, list[Span]] = {}
+    for span in spans.values():
+        children.setdefault(span.parent if span.parent in spans else None, []).append(span)
+    ordered = children.pop(None, [])
+    for span in ordered:
+        if below := children.pop(span.id, None):
+            ordered += below
+            if span.facts is not NO_FACTS:
+                for child in below:
+                    if child.facts is not span.facts:
+                        child.facts = child.facts.completed(span.facts)
+    if children:
+        raise MalformedError(f"the parents of span {next(iter(children))} form a circle")
+    return ordered
+
+
+def _pass_up(lists: dict[str | None, list], parent: str | None, items: list) -> None:
+    """The shorter list is the one copied, which keeps a deep tree linear."""
+    held = lists.setdefault(parent, items)
+    if held is not items:
+        longer, shorter = (held, items) if len(held) >= len(items) else (items, held)
+        longer += shorter
+        lists[parent] = longer
+
+
+def _counted_once(call: Span, inside: list[Span]) -> list[Span]:
+    """Two tracers on one client record the same call, one inside the other."""
+    same = [inner for inner in inside if inner.parent == call.id or _usage([inner]) == _usage([call])]
+    if any(inner.has_usage for inner in same):
+        if all(inner.cost is None for inner in same):
+            same[0].cost = call.cost
+        return inside
+    repeats = {inner.id for inner in same}
+    return [call, *(inner for inner in inside if inner.id not in repeats)]
+
+
+def _usage(spans: list[Span]) -> tuple[int, int]:
+    return sum(span.input_tokens or 0 for span in spans), sum(span.output_tokens or 0 for span in spans)
+
+
+def _agent(span: Span, calls: list[Span], inner: list[Agent], owners: dict[str, Agent]) -> Agent:
+    if len(inner) == 1 and inner[0].span.role == span.role and not calls:
+        # One run that was recorded twice, as by a client and its server.
+        agent = inner[0]
+        span.model, span.text = span.model or agent.span.model, span.text or agent.span.text
+        agent.span, span.facts = span, span.facts.completed(agent.span.facts)
+    else:
+        agent = Agent(span, calls, inner, 1 + max(delegate.depth for delegate in inner) if inner else 1)
+        if agent.depth > MAX_AGENT_DEPTH:
+            raise MalformedError(f"at span {span.id}, agents are nested deeper than the limit of {MAX_AGENT_DEPTH}")
+    if span.has_usage and not any(call.has_usage for call in agent.calls) and not _repeats_delegates(agent):
+        agent.calls.append(span)
+    owners[span.id] = agent
+    return agent
+
+
+def _repeats_delegates(agent: Agent) -> bool:
+    """Whether an agent span's usage is only the total of the agents inside it."""
+    below = [call for delegate in nested(agent.delegates) for call in delegate.calls if call.has_usage]
+    return _usage(below) == _usage([agent.span])
+
+
+def _claim_loose_calls(calls: list[Span], tree: Tree) -> None:
+    """Outside any agent span, successive calls that name the same agent are one turn of it."""
+    for role, group in groupby(calls, attrgetter("role")):
+        own = list(group)
+        if role is None:
+            tree.overhead += own
+        else:
+            span = msgspec.structs.replace(own[0], kind=AGENT, end=max(call.end for call in own), text=None)
+            tree.agents.append(Agent(span, own, []))
+            tree.owners.update(dict.fromkeys((call.id for call in own), tree.agents[-1]))
+
+
+def steps(agents: list[Agent]) -> list[list[Agent]]:
+    """In order of time, with those that overlap together. Spans close a little late, so a sliver is no overlap."""
+    groups: list[list[Agent]] = []
+    latest = None
+    for agent in sorted(agents, key=AGENT_TIME):
+        span = agent.span
+        if (
+            latest
+            and span.start < latest.end
+            and min(latest.end, span.end) - span.start
+            > min(_JITTER_NANOSECONDS, (span.end - span.start) // 10, (latest.end - latest.start) // 10)
+        ):
+            groups[-1].append(agent)
+        else:
+            groups.append([agent])
+        if latest is None or span.end > latest.end:
+            latest = span
+    return groups
+
+
+def add_step(step: list[Agent], link: str, turns: list[Turn], notes: Counter[str], *, last: bool) -> None:
+    """Append the turns of one step. `last` says that nothing in the trace follows it."""
+    if len(step) > 1:
+        members = list(nested(step))
+        notes["handoffs inside branches that ran in parallel"] += len(members) - len(step)
+        for agent in members:
+            turns.append(Turn(agent.span.role or "", agent.span.start, agent.span.end, link, agent is not members[0]))
+            _fill(agent, turns[-1:])
+        return
+    agent, span = step[0], step[0].span
+    parts = [Turn(span.role or "", span.start, span.end, link)]
+    turns.append(parts[0])
+    if agent.delegates:
+        inner = steps(agent.delegates)
+        # Some frameworks nest the receiver of a handoff inside the sender, which then never calls a model again.
+        called = [call.start for call in agent.calls if call.kind == CALL]
+        silent = last and bool(called) and max(called) <= inner[-1][0].span.start
+        follows = False
+        for group, after in zip(inner, [*inner[1:], None], strict=True):
+            if not follows:
+                parts[-1].end = max(group[0].span.start, parts[-1].start or 0)
+            add_step(group, HANDOFF if follows else DELEGATION, turns, notes, last=silent and after is None)
+            # Agents under one tool call or sub-run hand off among themselves.
+            follows = after is not None and after[0].span.parent == group[0].span.parent != span.id
+            if not follows and (after or not silent):
+                back = max(delegate.span.end for delegate in group)
+                parts.append(Turn(span.role or "", back, max(span.end, back), RETURN))
+                turns.append(parts[-1])
+    _fill(agent, parts)
+
+
+def _fill(agent: Agent, parts: list[Turn]) -> None:
+    """Share an agent's calls, text and scores out among the turns into which its delegations cut it."""
+    ends = [part.end or 0 for part in parts[:-1]]
+
+    def part_of(span: Span) -> Turn:
+        return parts[bisect_right(ends, span.start - 1)] if ends and span.kind != AGENT else parts[-1]
+
+    model = agent.span.model
+    for call in sorted(agent.calls, key=_SPAN_TIME):
+        part = part_of(call)
+        part.spend(call.input_tokens, call.output_tokens, call.cost)
+        if call.kind == CALL:
+            part.calls = (part.calls or 0) + 1
+            part.message = call.text or part.message
+            part.model = model = call.model or model
+    for part in parts:
+        part.model = part.model or model
+    parts[-1].message = parts[-1].message or agent.span.text
+    if agent.scores:
+        marks: dict[int, tuple[Turn, list[Evaluation]]] = {}
+        for span, evaluation in agent.scores:
+            part = parts[-1] if span.id == agent.span.id else part_of(span)
+            marks.setdefault(id(part), (part, []))[1].append(evaluation)
+        for part, evaluations in marks.values():
+            part.score = sum(evaluation.score for evaluation in evaluations) / len(evaluations)
+            part.reason = " ".join(evaluation.reason for evaluation in evaluations if evaluation.reason) or None

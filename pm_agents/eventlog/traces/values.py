@@ -1,0 +1,168 @@
+"""The values that every dialect holds: names, times, token counts, scores and texts."""
+
+import math
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any
+
+import orjson
+
+_LAST_NANOSECOND = 2**63 - 1
+USERS = ("user", "human")
+_TEXT_KEYS = ("content", "parts", "text", "message", "choices", "generations", "kwargs", "data")
+_PASSES = ("pass", "passed", "true", "yes", "y", "correct", "success", "succeeded", "successful", "solved", "ok")
+_FAILS = ("fail", "failed", "false", "no", "n", "incorrect", "wrong", "failure", "unsuccessful", "unsolved")
+VERDICTS = dict.fromkeys(_PASSES, 1.0) | dict.fromkeys(_FAILS, 0.0)
+
+
+class MalformedError(Exception):
+    """A record that cannot be read. Its place in the document is gathered while the error travels outwards."""
+
+    def __init__(self, problem: str, path: str = "") -> None:
+        super().__init__(problem)
+        self.problem, self.path = problem, path
+
+    @classmethod
+    def at(cls, step: str, error: Exception) -> "MalformedError":
+        """`error`, which may be msgspec's, as seen from one level further out."""
+        if isinstance(error, cls):
+            return cls(error.problem, step + error.path)
+        problem, _, path = str(error).partition(" - at `$")
+        return cls(problem[:1].lower() + problem[1:].replace("`", ""), step + path.rstrip("`"))
+
+
+def refusal(field: str, value: Any, expected: str) -> MalformedError:
+    return MalformedError(f"{field} is missing" if value is None else f"{field} {value!r:.60} is not {expected}")
+
+
+def first(fields: Mapping[str, Any], keys: Iterable[str]) -> Any:
+    """The value of the first of `keys` that has one."""
+    for key in keys:
+        if (value := fields.get(key)) is not None and value != "":
+            return value
+    return None
+
+
+def label(value: Any) -> str | None:
+    """A name or an id as text; None for anything else."""
+    return str(value).strip() or None if isinstance(value, str | int | float) else None
+
+
+def unpacked(value: Any) -> Any:
+    """What a text holds, if that is a JSON object or list."""
+    if isinstance(value, str) and value.startswith(("{", "[")):
+        with suppress(orjson.JSONDecodeError):
+            return orjson.loads(value)
+    return value
+
+
+def mapping(value: Any) -> dict[str, Any]:
+    """An object, also one written as JSON text; empty for anything else."""
+    return value if isinstance(value := unpacked(value), dict) else {}
+
+
+def flattened(fields: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested objects under dotted keys."""
+    flat = {}
+    for key, value in fields.items():
+        if isinstance(value, dict):
+            flat.update(flattened(value, f"{prefix}{key}."))
+        else:
+            flat[prefix + key] = value
+    return flat
+
+
+def nanoseconds(value: Any, field: str) -> int:
+    """Unix nanoseconds from ISO 8601, where no zone means UTC, or from a Unix time whose size tells its unit."""
+    try:
+        if isinstance(value, int | float):
+            count = int(value * 1000 ** sum(value < limit for limit in (1e11, 1e14, 1e17)))
+        else:
+            moment = value if isinstance(value, datetime) else datetime.fromisoformat(value)
+            count = round((moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp() * 1e6) * 1000
+    except (TypeError, ValueError, OverflowError):
+        count = -1
+    if not 0 <= count <= _LAST_NANOSECOND:
+        raise refusal(field, value, "a time such as 2026-03-01T09:30:00Z")
+    return count
+
+
+def number(value: Any, field: str) -> float | None:
+    """A finite number, also one written as text. Nothing and NaN are None."""
+    if value is None or value == "":
+        return None
+    with suppress(TypeError, ValueError, OverflowError):
+        if not math.isinf(result := float(value)):
+            return None if math.isnan(result) else result
+    raise refusal(field, value, "a number")
+
+
+def tokens(fields: Mapping[str, Any], keys: Iterable[str]) -> int | None:
+    """The token count under the first of `keys` that has one."""
+    for key in keys:
+        if (value := fields.get(key)) is not None:
+            if type(value) is int and 0 <= value < 2**40:
+                return value
+            if (count := number(value, key)) is not None:
+                if count % 1 or not 0 <= count < 2**40:
+                    raise refusal(key, value, "a count of tokens")
+                return int(count)
+    return None
+
+
+def usage(counts: Any) -> tuple[int | None, int | None]:
+    """The input and output tokens of a usage object."""
+    if not counts:
+        return None, None
+    if not isinstance(counts := unpacked(counts), dict):
+        raise refusal("usage", counts, "an object")
+    return (
+        tokens(counts, ("input_tokens", "prompt_tokens", "input", "promptTokens")),
+        tokens(counts, ("output_tokens", "completion_tokens", "output", "completionTokens")),
+    )
+
+
+def grade(value: Any, verdict: Any = None) -> float | None:
+    """A score from a number, or else from a word such as `pass`."""
+    if isinstance(value, str) and value.strip().lower() in VERDICTS:
+        value, verdict = None, value
+    score = number(value, "score")
+    return VERDICTS.get(str(verdict).strip().lower()) if score is None else score
+
+
+def answer_text(output: Any) -> str | None:
+    """The words of a model's or an agent's output, in any of the usual wrappings."""
+    value = unpacked(output)
+    if isinstance(value, dict) and isinstance(value.get("messages"), list):
+        return content_text(value["messages"][-1:])
+    wrapped = isinstance(value, list) and all(isinstance(item, dict) for item in value)
+    wrapped = wrapped or (isinstance(value, dict) and not value.keys().isdisjoint(_TEXT_KEYS))
+    return content_text(value) if wrapped or isinstance(value, str) or value is None else orjson.dumps(value).decode()
+
+
+def prompt_text(given: Any) -> str | None:
+    """The first thing that the user said in a model's or an agent's input."""
+    value = unpacked(given)
+    messages = value.get("messages") if isinstance(value, dict) else value
+    if not isinstance(messages, list):
+        return answer_text(given)
+    for message in messages:
+        if isinstance(message, list):
+            return (
+                prompt_text(message) if isinstance(message[0] if message else {}, dict) else content_text(message[1:])
+            )
+        if isinstance(message, dict) and first(mapping(message.get("kwargs")) or message, ("role", "type")) in USERS:
+            return content_text(message)
+    return None
+
+
+def content_text(content: Any) -> str | None:
+    """The text parts of a message's content, without images, reasoning and tool calls."""
+    if isinstance(content, list):
+        return "\n".join(filter(None, map(content_text, content))) or None
+    if isinstance(content, dict):
+        inner = first(content, _TEXT_KEYS)
+        image = inner is content.get("data") and isinstance(inner, str)
+        return None if image or content.get("type") in ("reasoning", "thinking", "blob") else content_text(inner)
+    return content or None if isinstance(content, str) else None
