@@ -1,5 +1,6 @@
 """The team config, and the one rule for which handoff is allowed."""
 
+import difflib
 import json
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -139,6 +140,10 @@ class Config(_Section):
     def to_json(self) -> str:
         """The config as a file that agents-sna also loads."""
         return json.dumps(self.to_dict(), indent=2, ensure_ascii=False) + "\n"
+
+    def diff(self, new: "Config", old_name: str = "old", new_name: str = "new") -> str:
+        """The change from this config to `new`, as a unified diff. Empty if there is none."""
+        return "".join(difflib.unified_diff(*(c.to_json().splitlines(True) for c in (self, new)), old_name, new_name))
 
 
 ConfigSource = Config | Mapping[str, Any] | PathLike

@@ -46,6 +46,11 @@ def parse_json(text: str, place: PathLike, *, error: type[PmAgentsError] = PmAge
         raise error(f"{place}: the JSON is nested too deeply, or holds a number that is too long.") from cause
 
 
+def paths_among(sources: Iterable[object]) -> list[Path]:
+    """The sources that name a file or folder, as opposed to tables, configs and None."""
+    return [Path(source) for source in sources if isinstance(source, str | os.PathLike)]
+
+
 def refuse_overwrite(output: Path, inputs: Iterable[PathLike]) -> None:
     """Stop if `output` is one of the inputs, under any name."""
     for source in inputs:

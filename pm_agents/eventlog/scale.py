@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from pm_agents.errors import PmAgentsError
 from pm_agents.eventlog import columns as c
 from pm_agents.records import Record
 
@@ -24,9 +25,24 @@ _USUAL = (Scale(0, 1), Scale(1, 5), Scale(0, 5), JUDGE_SCALE, Scale(0, 10), Scal
 
 def infer_scale(table: pd.DataFrame) -> Scale:
     """1 to 10 for a log that names its judge, else the narrowest usual scale that fits, else the range seen."""
-    columns = [table[name] for name in (c.SCORE, c.OUTCOME) if name in table and table[name].notna().any()]
-    if not columns:
+    if (scores := _scores(table)) is None:
         return JUDGE_SCALE
-    low, high = float(columns[0].min()), float(columns[0].max())
-    scales = (JUDGE_SCALE, *_USUAL) if c.JUDGE in table and columns[0].name == c.SCORE else _USUAL
+    low, high = float(scores.min()), float(scores.max())
+    scales = (JUDGE_SCALE, *_USUAL) if c.JUDGE in table and scores.name == c.SCORE else _USUAL
     return next((scale for scale in scales if scale.low <= low and high <= scale.high), Scale(low, max(high, low + 1)))
+
+
+def given_scale(low: float, high: float, table: pd.DataFrame) -> Scale:
+    """The scale that the user names, refused if the log's scores lie outside it."""
+    scores = _scores(table)
+    if not low < high:
+        raise PmAgentsError(f"--scale takes the lowest score, then the highest; {low:g} {high:g} is not that.")
+    if scores is not None and not scores.dropna().between(low, high).all():
+        raise PmAgentsError(
+            f"--scale {low:g} {high:g}: the log's scores run from {scores.min():g} to {scores.max():g}."
+        )
+    return Scale(low, high)
+
+
+def _scores(table: pd.DataFrame) -> pd.Series | None:
+    return next((table[name] for name in (c.SCORE, c.OUTCOME) if name in table and table[name].notna().any()), None)

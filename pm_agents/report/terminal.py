@@ -37,3 +37,13 @@ def table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]], *
     for row in rows:
         result.add_row(*(cell if isinstance(cell, Text) else text(cell) for cell in row))
     return result
+
+
+def print_findings(out: Console, sentences: Iterable[str]) -> None:
+    """A bulleted list with hanging indents."""
+    grid = Table.grid(padding=(0, 1))
+    grid.add_column()
+    grid.add_column(overflow="fold")
+    for sentence in sentences:
+        grid.add_row("-", text(sentence))
+    out.print(grid)

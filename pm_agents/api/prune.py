@@ -1,0 +1,87 @@
+"""`prune`: propose the handoffs to exclude."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+
+from pm_agents.config import ConfigSource, config_path, load_config
+from pm_agents.errors import LogError, PmAgentsError
+from pm_agents.eventlog import columns as c
+from pm_agents.eventlog.options import ReadOptions
+from pm_agents.eventlog.read import LogSource, read_log
+from pm_agents.eventlog.scale import given_scale
+from pm_agents.files import PathLike, paths_among, refuse_overwrite, write_file
+from pm_agents.mining.filters import Filters
+from pm_agents.mining.pruning.results import Pruning
+from pm_agents.mining.pruning.rules import Rules
+from pm_agents.mining.pruning.screen import lowest_means, screen
+
+log = logging.getLogger("pm_agents")
+
+
+def prune(
+    *logs: LogSource,
+    config: ConfigSource | None = None,
+    output: PathLike | None = None,
+    method: str = "adjusted",
+    top: int | None = None,
+    suspects: int = 0,
+    fdr: float = 0.1,
+    min_conversations: int | None = None,
+    min_effect: float | None = None,
+    scale: tuple[float, float] | None = None,
+    pool: bool = False,
+    runs: Sequence[str] = (),
+    categories: Sequence[str] = (),
+    reading: ReadOptions | None = None,
+) -> Pruning:
+    """Rate every handoff, and propose excluding those that are proven weak.
+
+    `suspects` adds that many unproven handoffs, to make a config worth a trial. The method `mean` is the paper's rule,
+    which takes the `top` lowest means. `output` writes `config` with the proposal added.
+    """
+    if method not in ("adjusted", "mean"):
+        raise PmAgentsError(f"--method is adjusted or mean, not {method!r}.")
+    if method == "adjusted" and top is not None:
+        raise PmAgentsError("--top belongs to --method mean. To add unproven handoffs here, use --suspects.")
+    if method == "mean" and suspects:
+        raise PmAgentsError("--method mean names no suspects. Set how many handoffs it excludes with --top.")
+    if output is not None and config is None:
+        raise PmAgentsError(
+            "-o writes a changed config, so it needs --config. `pm-agents config derive LOG` makes one."
+        )
+    least = min_conversations if min_conversations is not None else 2 if method == "mean" else Rules.min_conversations
+    rules = Rules(fdr, least, min_effect)
+    team = None if config is None else load_config(config)
+    if output is not None:
+        inputs = [*logs, *map(config_path, paths_among([config])), reading and reading.scores]
+        refuse_overwrite(Path(output), paths_among(inputs))
+
+    table = Filters(runs=runs, categories=categories).apply(read_log(*logs, options=reading))
+    _refuse_unasked_pooling(table, pool)
+    known_scale = given_scale(*scale, table) if scale else None
+    if method == "mean":
+        result = lowest_means(table, team, top=4 if top is None else top, min_count=least, scale=known_scale)
+    else:
+        result = screen(table, team, rules=rules, suspects=suspects, scale=known_scale)
+    if team is None or result.config is None:
+        return result
+    if output is not None:
+        result = replace(result, output=write_file(Path(output), result.config.to_json()))
+        if result.excluded_handoffs and not team.single_agent_per_iteration:
+            log.warning("agents-sna obeys exclusions only with single_agent_per_iteration; pm-agents always does.")
+    old_name = next(map(str, paths_among([config])), "config")
+    return replace(result, diff=team.diff(result.config or team, old_name, str(output or "proposed")))
+
+
+def _refuse_unasked_pooling(table: pd.DataFrame, pool: bool) -> None:
+    names = list(table[c.RUN].unique())
+    if len(names) > 1 and not pool:
+        listed = ", ".join(names[:8]) + (", ..." if len(names) > 8 else "")
+        raise LogError(
+            f"The input holds {len(names)} runs ({listed}), and a handoff may be weak under one model only. "
+            "Choose one with --run NAME, or treat them as one with --pool."
+        )

@@ -1,0 +1,1 @@
+"""Which handoffs to exclude: adjusted effects, verdicts with error control, and the proposal."""

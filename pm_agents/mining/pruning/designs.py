@@ -1,0 +1,133 @@
+"""What is accounted for when a handoff's effect is estimated: on the next turn, and on the final answer."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from pm_agents.mining.pruning.regression import FLAT, Scores, Terms
+from pm_agents.mining.pruning.turns import ANSWER, CONTRIBUTION, OPENING, Turns, tally
+
+# Prior deviations, in points. They matter only where the data are thin.
+ROLE_SD = 1.0
+CATEGORY_SD = 1.0
+POSITION_SD = 0.3
+CARRY_SD = 0.7
+ROUTING_SD = 0.4
+EFFECT_SD = 20.0
+
+_CARRY_TURNS = 6
+"""Harm is followed through this many later turns, and into the final answer."""
+_OWN_POSITIONS = 12
+_OWN_CATEGORIES = 100
+
+
+@dataclass(frozen=True)
+class Design:
+    scores: Scores
+    row_of: np.ndarray
+    """For each row of the table, or each case for final answers, its place in `scores`; -1 if it has no score."""
+    base: Terms
+    """What is always accounted for. One term per role comes first."""
+    role_count: int
+    handoffs: list[Terms]
+    """For each handoff: its effect, then the companion terms that keep that estimate clean."""
+
+
+class _Builder:
+    """Makes terms for the scores that are known, from entries that may also point at missing ones."""
+
+    def __init__(self, values: np.ndarray, questions: np.ndarray, kinds: np.ndarray) -> None:
+        self.origin = np.flatnonzero(~np.isnan(values))
+        self.row_of = np.full(len(values), -1)
+        self.row_of[self.origin] = np.arange(len(self.origin))
+        numbers, kept = pd.factorize(questions[self.origin])
+        self.question_of = np.full(questions.max() + 1, -1)
+        self.question_of[kept] = np.arange(len(kept))
+        self.scores = Scores(values[self.origin], numbers, kinds[self.origin])
+        self.question_count = len(kept)
+
+    def on_rows(self, rows: np.ndarray, columns: np.ndarray, width: int, sd: float) -> Terms:
+        rows = self.row_of[rows]
+        return self.wrap(tally(rows[rows >= 0], columns[rows >= 0], (len(self.origin), width)), sd)
+
+    def wrap(self, matrix: sparse.csr_array, sd: float) -> Terms:
+        width = matrix.shape[1]
+        return Terms(matrix, sparse.csr_array((self.question_count, width)), np.full(width, sd))
+
+    def dense(self, columns: list[np.ndarray], sd: float) -> Terms:
+        return self.wrap(sparse.csr_array(np.column_stack(columns)[self.origin].astype(float)), sd)
+
+    def on_questions(self, questions: np.ndarray, columns: np.ndarray, width: int, sd: float) -> Terms:
+        questions = self.question_of[questions]
+        matrix = tally(questions[questions >= 0], columns[questions >= 0], (self.question_count, width)).sign()
+        return Terms(sparse.csr_array((len(self.origin), width)), matrix, np.full(width, sd))
+
+    def groups(self, turns: Turns) -> list[Terms]:
+        """The categories, the rarest of very many sharing one term, and the runs where several are pooled."""
+        rank = np.argsort(np.argsort(-np.bincount(turns.category), kind="stable"))
+        category = np.minimum(rank, _OWN_CATEGORIES)[turns.category]
+        return [
+            self.on_questions(turns.question, group, group.max() + 1, sd)
+            for group, sd in ((category, CATEGORY_SD), (turns.run, FLAT))
+            if group.max() > 0
+        ]
+
+
+def next_turn_design(turns: Turns) -> Design:
+    """Each contribution's score, from its question, category, position, role and the handoff that led to it.
+
+    A handoff has two companion terms. One covers the turns after it, so that lasting harm is not read as a hard
+    question. The other covers the whole question, so that routing hard questions this way is not read as harm.
+    """
+    build = _Builder(turns.score, turns.question[turns.case], turns.kind)
+    rows = np.arange(len(turns.score))
+    spoken = rows[turns.kind == CONTRIBUTION]
+    base = [
+        build.on_rows(spoken, turns.role[spoken], len(turns.roles), ROLE_SD),
+        build.on_rows(rows, turns.kind, 3, FLAT),
+        build.dense([np.log(np.maximum(turns.place, 1))], FLAT),
+        build.on_rows(spoken, np.minimum(turns.place[spoken], _OWN_POSITIONS), _OWN_POSITIONS + 1, POSITION_SD),
+        *build.groups(turns),
+    ]
+    cases, count = turns.case[turns.receiver_row], len(turns.handoffs)
+    last = np.searchsorted(turns.case, cases, side="right") - 1
+    followed = np.minimum(last - turns.receiver_row, _CARRY_TURNS)
+    answered = (turns.kind[last] == ANSWER) & (last - turns.receiver_row > _CARRY_TURNS)
+    later = [(turns.receiver_row[followed >= n] + n, turns.used[followed >= n]) for n in range(1, _CARRY_TURNS + 1)]
+    later_rows, later_used = map(np.concatenate, zip(*later, (last[answered], turns.used[answered]), strict=True))
+    handoffs = [
+        build.on_rows(turns.receiver_row, turns.used, count, EFFECT_SD),
+        build.on_rows(later_rows, later_used, count, CARRY_SD),
+        build.on_questions(turns.question[cases], turns.used, count, ROUTING_SD),
+    ]
+    return Design(build.scores, build.row_of, Terms.join(base), len(turns.roles), handoffs)
+
+
+def final_answer_design(turns: Turns) -> Design:
+    """Each final score, from its category, the conversation's length and roles, and the handoffs that it used.
+
+    START and the first contribution gauge the question, where they are scored: no handoff can have touched them.
+    """
+    count = len(turns.final)
+    build = _Builder(turns.final, turns.question, np.zeros(count, dtype=int))
+    length = np.bincount(turns.case, turns.kind == CONTRIBUTION, count).astype(int)
+    gauges = []
+    for rows in (turns.kind == OPENING, turns.place == 1):
+        rows = rows & ~np.isnan(turns.score)
+        if rows.any():
+            gauges.append(np.bincount(turns.case[rows], turns.score[rows] - turns.score[rows].mean(), count))
+    base = [
+        build.wrap(turns.roles_by_case[build.origin], ROLE_SD),
+        build.dense([np.ones(count), np.log1p(length), *gauges], FLAT),
+        build.on_rows(np.arange(count), np.minimum(length, _OWN_POSITIONS), _OWN_POSITIONS + 1, POSITION_SD),
+        *build.groups(turns),
+    ]
+    return Design(
+        build.scores,
+        build.row_of,
+        Terms.join(base),
+        len(turns.roles),
+        [build.wrap(turns.uses_by_case[build.origin], EFFECT_SD)],
+    )

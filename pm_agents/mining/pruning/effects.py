@@ -1,0 +1,140 @@
+"""Each handoff's adjusted effect, with its uncertainty, and which ones pass false-discovery control."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import ndtri, stdtr, stdtrit
+
+from pm_agents.mining.pruning.designs import Design
+from pm_agents.mining.pruning.regression import Candidates, Fit, Metric, Noise, Terms
+
+_ROUNDS = 4
+_MOST_INCLUDED = 100
+_SMALLEST_INCLUDED = 0.4
+_POOLED_WEIGHT = 25
+"""A handoff's own disagreement between questions weighs as much as the log's once it has this many scores."""
+_CHANCE_ENTRIES = 0.5
+"""How many harmless handoffs are expected to join the model by chance."""
+_LEAST_ROLE_SD = 0.4
+
+
+@dataclass(frozen=True)
+class Effects:
+    """One entry per handoff, in points of the 1 to 10 scale."""
+
+    effect: np.ndarray
+    se: np.ndarray
+    margin: np.ndarray
+    """Half the width of the 95% interval."""
+    p: np.ndarray
+    """One-sided, for harm."""
+    inflation: np.ndarray
+    """How much the variance was raised because questions disagree more than the model expects."""
+    freedom: int
+    adjusted: np.ndarray
+    """For each row of the table, or each case: how it differs from what all but its roles and handoffs would predict."""
+    fit: Fit
+
+
+def estimate_effects(design: Design, targets: np.ndarray) -> Effects:
+    """Estimate every handoff against the other ways into the same role.
+
+    Handoffs that stand out join the model, one per receiving role and round, so that they do not distort the rest.
+    Where their harm is seen to last, later turns count as evidence on every handoff, to that degree.
+    """
+    base, handoffs, carry = design.base, design.handoffs, 0.0
+    fit = Fit(Metric(design.scores, Noise.guess(design.scores)), base)
+    included = np.empty(0, dtype=int)
+    for round_ in range(_ROUNDS):
+        terms = Terms.join([base, *(part[included] for part in handoffs)])
+        if round_:
+            fit = Fit(fit.metric, terms)
+        terms = _with_role_spread(terms, fit, design.role_count)
+        metric = Metric(design.scores, fit.noise())
+        fit, candidates = Fit(metric, terms), Candidates(metric, handoffs)
+        coefficients, covariance = candidates.estimate(fit, included)
+        if len(handoffs) > 1:
+            coefficients[:, 1] += carry * coefficients[:, 0]
+        wanted = _standing_out(coefficients, covariance, targets, included)
+        if round_ == _ROUNDS - 1 or np.array_equal(wanted, included):
+            break
+        included = wanted
+        if len(handoffs) > 1:
+            carry = _carried_share(coefficients[included], covariance[included])
+            effect, later, *rest = design.handoffs
+            handoffs = [replace(effect, on_rows=effect.on_rows + carry * later.on_rows), later, *rest]
+
+    sizes = design.handoffs[0].on_rows.sum(axis=0)
+    observed, expected = candidates.dispersion(fit)
+    pooled = observed.sum() / max(expected.sum(), 1e-9)
+    own = np.divide(observed, expected, out=np.full(len(sizes), pooled), where=expected > 1e-6)
+    inflation = np.maximum((sizes * own + _POOLED_WEIGHT * pooled) / (sizes + _POOLED_WEIGHT), 1)
+    effect, se = coefficients[:, 0], np.sqrt(covariance[:, 0, 0] * inflation)
+
+    studied = design.scores.kinds == 0
+    errors = fit.errors()
+    freedom = max(int(studied.sum()) - len(np.unique(targets)) - len(included) - 2, 2)
+    skew = np.mean(errors[studied] ** 3) / max(np.mean(errors[studied] ** 2), 1e-9) ** 1.5
+    p = stdtr(freedom, _unskewed(effect / se, skew / np.sqrt(np.maximum(sizes, 1))))
+    roles = np.arange(design.role_count)
+    adjusted = errors + design.base.on_rows[:, roles] @ fit.coefficients[roles]
+    adjusted += design.handoffs[0].on_rows[:, included] @ effect[included]
+    adjusted = np.append(adjusted, np.nan)[design.row_of]
+    return Effects(effect, se, stdtrit(freedom, 0.975) * se, p, inflation, freedom, adjusted, fit)
+
+
+def _with_role_spread(terms: Terms, fit: Fit, count: int) -> Terms:
+    """Set the roles' prior to the spread that they show, so that alike roles lend each other strength.
+
+    The role that is furthest out sets it. One bad role then keeps its effect instead of passing it to its handoffs.
+    """
+    variance, prior = np.diag(fit.covariance)[:count], fit.terms.prior_sd[:count]
+    seen = (1 - variance / prior**2) > 0.01
+    if seen.sum() < 5:
+        return terms
+    effects = fit.coefficients[:count][seen]
+    spread = max(_LEAST_ROLE_SD, 0.8 * float(np.abs(effects - np.median(effects)).max()))
+    return replace(terms, prior_sd=np.concatenate([np.full(count, spread), terms.prior_sd[count:]]))
+
+
+def _carried_share(coefficients: np.ndarray, covariance: np.ndarray) -> float:
+    """How much of the harm to the next turn stays in later ones, across these handoffs. Little evidence gives 0."""
+    harm = np.minimum(coefficients[:, 0], 0)
+    weight = harm / (covariance[:, 1, 1] + 0.25)
+    return float(np.clip(weight @ coefficients[:, 1] / (weight @ harm + 1), 0, 1))
+
+
+def _standing_out(
+    coefficients: np.ndarray, covariance: np.ndarray, targets: np.ndarray, included: np.ndarray
+) -> np.ndarray:
+    """The handoffs that the next round accounts for."""
+    shown = min(2, coefficients.shape[1])
+    z = coefficients[:, :shown] / np.sqrt(np.diagonal(covariance, axis1=1, axis2=2)[:, :shown])
+    # Harm is what is looked for, so lasting and helpful effects need more evidence to join.
+    strength = np.where(z < 0, -z, z - 1) - np.arange(shown) * 0.7
+    strength = np.where(np.abs(coefficients[:, :shown]) >= _SMALLEST_INCLUDED, strength, 0).max(axis=1)
+    passing = np.flatnonzero(strength > -ndtri(_CHANCE_ENTRIES / max(len(targets), 10)))
+    passing = passing[np.argsort(-strength[passing], kind="stable")]
+    old = np.isin(passing, included)
+    _, best_per_role = np.unique(targets[passing[~old]], return_index=True)
+    return np.sort(np.concatenate([passing[old], passing[~old][np.sort(best_per_role)]])[:_MOST_INCLUDED])
+
+
+def _unskewed(z: np.ndarray, skew: np.ndarray) -> np.ndarray:
+    """Wilson and Hilferty's normal equivalent of z. A few very low scores are less surprising when such are common."""
+    skew = np.minimum(skew, -1e-6)
+    return 6 / skew * (np.cbrt(1 + skew * z / 2) - 1) + skew / 6
+
+
+def thresholds(tests: int, rate: float) -> np.ndarray:
+    """The p-value that the first, second, ... best of `tests` must reach (Gavrilov, Benjamini and Sarkar, 2009)."""
+    rank = np.arange(1, tests + 1)
+    return rank * rate / (tests + 1 - rank * (1 - rate))
+
+
+def discoveries(p: np.ndarray, eligible: np.ndarray, rate: float) -> np.ndarray:
+    """Which of the eligible tests pass, with the false discovery rate held at `rate` by stepping down."""
+    order = np.flatnonzero(eligible)[np.argsort(p[eligible], kind="stable")]
+    passed = np.zeros(len(p), dtype=bool)
+    passed[order] = np.logical_and.accumulate(p[order] <= thresholds(len(order), rate))
+    return passed

@@ -1,0 +1,95 @@
+"""What `prune` returns. Scores and effects are on the log's own scale."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pm_agents.config import Config
+from pm_agents.eventlog.scale import Scale
+from pm_agents.mining.findings import Finding
+from pm_agents.mining.paired import Estimate
+from pm_agents.records import PYTHON_ONLY, Record
+from pm_agents.roles import Handoff
+
+WEAK = "weak"
+SUSPECT = "suspect"
+FORBIDDEN = "forbidden"
+NOT_ESTIMABLE = "not estimable"
+NO_SIGN = "no sign of harm"
+
+
+@dataclass(frozen=True)
+class Alternatives(Record):
+    """How the sender's other choices fared, after accounting for question and position but not for the receiver."""
+
+    count: int
+    next_turn: Estimate | None
+    """This handoff minus the sender's other allowed handoffs."""
+    final_answer: Estimate | None
+    """Conversations with this handoff minus the others in which the sender spoke, finishing included."""
+
+
+@dataclass(frozen=True)
+class Candidate(Record):
+    source: str
+    target: str
+    count: int
+    conversations: int
+    """Those in which the handoff was used and scored."""
+    mean: float | None
+    """The plain mean, as in the paper."""
+    effect: float | None
+    """Against the other ways into the same role; for the method `mean`, against the mean of all handoffs."""
+    low: float | None
+    high: float | None
+    verdict: str
+    p: float | None = None
+    """One-sided, for harm, before the correction for testing many handoffs."""
+    more_questions: int | None = None
+    """For a suspect: about how many more questions would give an 80% chance to prove harm of the size seen."""
+    final: Estimate | None = None
+    """The adjusted difference in final score that goes with the handoff."""
+    final_se: float | None = None
+    alternatives: Alternatives | None = None
+    blocked: str | None = None
+    """Why the handoff must not be excluded, whatever its effect."""
+
+    @property
+    def handoff(self) -> Handoff:
+        return Handoff(self.source, self.target)
+
+
+@dataclass(frozen=True)
+class RoleEffect(Record):
+    """A role's contributions against those of the other roles."""
+
+    role: str
+    count: int
+    effect: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Pruning(Record):
+    run: str
+    cases: int
+    simulated: bool
+    method: str
+    basis: str
+    """What the effects are on: `next turn`, `outcome`, or `nothing` in a log without scores."""
+    scale: Scale
+    excluded_handoffs: list[Handoff]
+    """What a new config should exclude: the config's own exclusions, then `proposed`."""
+    proposed: list[Handoff]
+    candidates: list[Candidate]
+    """Weak handoffs first, then suspects from most to least worth testing, then the forbidden and not estimable."""
+    others: list[Candidate]
+    """The handoffs with no sign of harm."""
+    findings: list[Finding]
+    weak_roles: list[RoleEffect] = field(default_factory=list)
+    max_iterations: int | None = None
+    """A lower limit that is worth a trial."""
+    config: Config | None = field(default=None, metadata=PYTHON_ONLY)
+    """The given config with the proposal added."""
+    diff: str | None = None
+    output: Path | None = None

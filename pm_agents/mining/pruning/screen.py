@@ -1,0 +1,139 @@
+"""The two ways to choose exclusions from one run: adjusted effects, and the paper's lowest means."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pm_agents.config import Config
+from pm_agents.errors import LogError
+from pm_agents.eventlog import columns as c
+from pm_agents.eventlog.scale import Scale, infer_scale
+from pm_agents.eventlog.table import is_simulated
+from pm_agents.mining.findings import Finding
+from pm_agents.mining.paired import grouped_mean
+from pm_agents.mining.pruning import sentences
+from pm_agents.mining.pruning.evidence import weigh
+from pm_agents.mining.pruning.proposal import Proposal
+from pm_agents.mining.pruning.results import FORBIDDEN, NO_SIGN, NOT_ESTIMABLE, SUSPECT, WEAK, Candidate, Pruning
+from pm_agents.mining.pruning.rules import Rules
+from pm_agents.mining.pruning.team import wasteful_repeats, weak_roles
+from pm_agents.mining.pruning.turns import Turns, read_turns
+from pm_agents.mining.trend import calls_per_row, turn_trend
+
+_ORDER = (WEAK, SUSPECT, FORBIDDEN, NOT_ESTIMABLE, NO_SIGN)
+_DEFAULT_RULES = Rules()
+
+
+def screen(
+    table: pd.DataFrame,
+    config: Config | None = None,
+    *,
+    rules: Rules = _DEFAULT_RULES,
+    suspects: int = 0,
+    scale: Scale | None = None,
+) -> Pruning:
+    """Propose the handoffs that are proven weak, and the first `suspects` suspects. Several runs are pooled."""
+    scale = scale or infer_scale(table)
+    turns = read_turns(table, scale)
+    proposal = Proposal(turns, config)
+    forbidden = _forbidden(turns, proposal)
+    findings: list[Finding] = []
+    found: dict[str, Any] = {}
+    if not turns.handoffs or turns.basis == "nothing":
+        counts = np.bincount(turns.used, minlength=len(turns.handoffs)).tolist()
+        candidates = [
+            Candidate(
+                handoff.source, handoff.target, count, 0, None, None, None, None, FORBIDDEN if banned else NOT_ESTIMABLE
+            )
+            for handoff, count, banned in zip(turns.handoffs, counts, forbidden, strict=True)
+        ]
+        findings.append(sentences.NO_SCORES if turns.handoffs else sentences.NO_HANDOFFS)
+    else:
+        evidence = weigh(turns, forbidden, rules, scale)
+        candidates = [_propose_if_weak(candidate, proposal) for candidate in evidence.candidates]
+        open_suspects = [item for item in candidates if item.verdict == SUSPECT and not item.blocked]
+        proposal.add_first((item.handoff for item in open_suspects), suspects)
+        found["weak_roles"] = weak_roles(turns, evidence.effects, rules, scale)
+        findings += sentences.about_handoffs(candidates, open_suspects, proposal.added, turns.basis)
+        findings += map(sentences.about_final_answers, evidence.harming_answers[:5])
+        findings += (sentences.about_role(role, turns.basis) for role in found["weak_roles"])
+        if repeats := wasteful_repeats(turns, calls_per_row(table)[0], rules, scale):
+            findings.append(repeats)
+        if (trend := turn_trend(table, scale)) and not (config and config.max_iterations <= trend.max_iterations):
+            findings += [trend.finding, trend.advice]
+            found["max_iterations"] = trend.max_iterations
+    return _result(table, turns, config, proposal, candidates, findings, method="adjusted", scale=scale, **found)
+
+
+def lowest_means(
+    table: pd.DataFrame, config: Config | None = None, *, top: int = 4, min_count: int = 2, scale: Scale | None = None
+) -> Pruning:
+    """The paper's rule: exclude the `top` handoffs with the lowest mean score, of those scored `min_count` times."""
+    scale = scale or infer_scale(table)
+    turns = read_turns(table, scale)
+    if turns.handoffs and not turns.scores_turns:
+        raise LogError(f"{table[c.RUN].iat[0]}: --method mean needs a score for each turn, and this log has none.")
+    proposal = Proposal(turns, config)
+    forbidden = _forbidden(turns, proposal)
+    scores = table[c.SCORE].to_numpy()[turns.receiver_row]
+    order = np.argsort(turns.used, kind="stable")
+    uses = np.split(order, np.flatnonzero(np.diff(turns.used[order])) + 1)
+    means, overall = turns.plain_means(), float(np.nanmean(scores)) if turns.handoffs else 0.0
+    candidates = []
+    for i in np.argsort(means.round(9), kind="stable"):
+        handoff, scored = turns.handoffs[i], uses[i][~np.isnan(scores[uses[i]])]
+        mean = float(scores[scored].mean()) if len(scored) else None
+        interval = grouped_mean(scores[scored] - overall, np.arange(len(scored)), min_groups=2)
+        verdict, blocked = NO_SIGN, None
+        if forbidden[i] or len(scored) < min_count:
+            verdict = FORBIDDEN if forbidden[i] else NOT_ESTIMABLE
+        elif len(proposal.added) < top:
+            blocked = proposal.add(handoff)
+            verdict = SUSPECT if blocked else WEAK
+        conversations = len(np.unique(turns.case[turns.receiver_row[scored]]))
+        effect = None if mean is None else mean - overall
+        low, high = (interval.low, interval.high) if interval else (None, None)
+        figures = (len(uses[i]), conversations, mean, effect, low, high)
+        candidates.append(Candidate(handoff.source, handoff.target, *figures, verdict, blocked=blocked))
+    findings = [sentences.about_means(proposal.added, min_count) if turns.handoffs else sentences.NO_HANDOFFS]
+    return _result(table, turns, config, proposal, candidates, findings, method="mean", scale=scale)
+
+
+def _forbidden(turns: Turns, proposal: Proposal) -> np.ndarray:
+    excluded = set(proposal.existing)
+    return np.array([handoff in excluded for handoff in turns.handoffs], dtype=bool)
+
+
+def _propose_if_weak(candidate: Candidate, proposal: Proposal) -> Candidate:
+    if candidate.verdict == WEAK and (obstacle := proposal.add(candidate.handoff)):
+        return replace(candidate, verdict=SUSPECT, blocked=obstacle)
+    return candidate
+
+
+def _result(
+    table: pd.DataFrame,
+    turns: Turns,
+    config: Config | None,
+    proposal: Proposal,
+    candidates: list[Candidate],
+    findings: list[Finding],
+    **fields: Any,
+) -> Pruning:
+    candidates = sorted(candidates, key=lambda candidate: _ORDER.index(candidate.verdict))
+    if forbidden := [candidate for candidate in candidates if candidate.verdict == FORBIDDEN]:
+        findings.append(sentences.about_forbidden(forbidden))
+    return Pruning(
+        run=" + ".join(table[c.RUN].unique()),
+        cases=len(turns.final),
+        simulated=is_simulated(table),
+        basis=turns.basis,
+        excluded_handoffs=[*proposal.existing, *proposal.added],
+        proposed=proposal.added,
+        candidates=[candidate for candidate in candidates if candidate.verdict != NO_SIGN],
+        others=[candidate for candidate in candidates if candidate.verdict == NO_SIGN],
+        findings=findings,
+        config=config.excluding(proposal.added) if config and proposal.added else config,
+        **fields,
+    )

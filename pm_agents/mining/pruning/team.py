@@ -1,0 +1,50 @@
+"""Weaknesses that no single exclusion explains: whole roles, and roles that repeat themselves."""
+
+import numpy as np
+from scipy.special import stdtr, stdtrit
+
+from pm_agents.eventlog.scale import Scale
+from pm_agents.mining.findings import Finding, counted
+from pm_agents.mining.paired import grouped_mean
+from pm_agents.mining.pruning.effects import Effects, discoveries
+from pm_agents.mining.pruning.results import RoleEffect
+from pm_agents.mining.pruning.rules import Rules
+from pm_agents.mining.pruning.turns import CONTRIBUTION, Turns
+
+
+def weak_roles(turns: Turns, effects: Effects, rules: Rules, scale: Scale) -> list[RoleEffect]:
+    """The roles that score below the others whoever precedes them, by the same rules as for handoffs."""
+    count, fit = len(turns.roles), effects.fit
+    sizes = fit.terms.on_rows[:, :count].sum(axis=0)
+    if np.count_nonzero(sizes) < 2:
+        return []
+    contrast = np.eye(count) - (1 - np.eye(count)) * sizes / (sizes.sum() - sizes)[:, None]
+    # Taking the roles' prior back out gives each role the estimate that its own scores support.
+    precision = np.linalg.inv(fit.covariance[:count, :count])
+    covariance = np.linalg.inv(precision - np.diag(fit.terms.prior_sd[:count] ** -2.0) + np.eye(count) / 5**2)
+    effect = contrast @ covariance @ precision @ fit.coefficients[:count]
+    se = np.sqrt(np.einsum("ij,jk,ik->i", contrast, covariance, contrast, optimize=True) * effects.inflation.mean())
+    eligible = (turns.roles_by_case.sum(axis=0) >= rules.min_conversations) & (sizes > 0)
+    weak = discoveries(stdtr(effects.freedom, effect / se), eligible, rules.fdr) & (effect <= -rules.min_points(scale))
+    margin = stdtrit(effects.freedom, 0.975) * se
+    spoken = np.bincount(turns.role[turns.kind == CONTRIBUTION], minlength=count)
+    return [
+        RoleEffect(turns.roles[i], int(spoken[i]), *(scale.points(effect[i] + side * margin[i]) for side in (0, -1, 1)))
+        for i in np.argsort(effect)
+        if weak[i]
+    ]
+
+
+def wasteful_repeats(turns: Turns, calls: np.ndarray, rules: Rules, scale: Scale) -> Finding | None:
+    """Whether a role that speaks twice in a row does clearly worse the second time."""
+    again = (turns.source == turns.target)[turns.used]
+    first, second = turns.sender_row[again], turns.receiver_row[again]
+    change = grouped_mean(scale.points(1) * (turns.score[second] - turns.score[first]), turns.case[second])
+    if change is None or change.high >= 0 or change.effect > -scale.points(rules.min_points(scale)):
+        return None
+    most = turns.roles[np.bincount(turns.role[second]).argmax()]
+    return Finding(
+        "self-repeats",
+        f"A role spoke twice in a row {counted(len(second), 'time')}, most often {most}, for about "
+        f"{counted(int(calls[second].sum()), 'call')}. The repeat scored lower than the turn before it ({change}).",
+    )

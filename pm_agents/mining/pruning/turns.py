@@ -1,0 +1,110 @@
+"""An event table as the arrays that pruning works on."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from pm_agents.eventlog import columns as c
+from pm_agents.eventlog.order import case_numbers, changes, final_scores, handoff_rows, positions
+from pm_agents.eventlog.scale import Scale
+from pm_agents.roles import COMPLETE, START, Handoff
+
+CONTRIBUTION, OPENING, ANSWER = range(3)
+"""The kinds of row: a role's turn, START and COMPLETE."""
+
+
+def tally(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> sparse.csr_array:
+    """How often each (row, column) occurs."""
+    return sparse.csr_array((np.ones(len(rows)), (rows.astype("int32"), columns.astype("int32"))), shape=shape)
+
+
+@dataclass(frozen=True)
+class Turns:
+    roles: list[str]
+    handoffs: list[Handoff]
+    """Those between two roles, without START and COMPLETE."""
+    source: np.ndarray
+    """For each handoff, the number of its sender; `target` likewise."""
+    target: np.ndarray
+
+    # For each row of the table.
+    case: np.ndarray
+    role: np.ndarray
+    kind: np.ndarray
+    place: np.ndarray
+    """1 for a case's first contribution; 0 for START and COMPLETE."""
+    score: np.ndarray
+    """In points of the 1 to 10 scale, from the bottom of the log's own."""
+
+    # For each case.
+    question: np.ndarray
+    category: np.ndarray
+    run: np.ndarray
+    final: np.ndarray
+
+    # For each time that a handoff was used.
+    used: np.ndarray
+    sender_row: np.ndarray
+    receiver_row: np.ndarray
+
+    @cached_property
+    def scores_turns(self) -> bool:
+        return not np.isnan(self.score[self.receiver_row]).all()
+
+    @property
+    def basis(self) -> str:
+        """What a handoff can be rated by."""
+        return "next turn" if self.scores_turns else "nothing" if np.isnan(self.final).all() else "outcome"
+
+    def plain_means(self) -> np.ndarray:
+        """For each handoff, the mean of what it is rated by."""
+        values = self.score[self.receiver_row] if self.scores_turns else self.final[self.case[self.receiver_row]]
+        return pd.Series(values).groupby(self.used).mean().to_numpy()
+
+    @cached_property
+    def uses_by_case(self) -> sparse.csr_array:
+        """1 where a case used a handoff."""
+        return tally(self.case[self.receiver_row], self.used, (len(self.final), len(self.handoffs))).sign()
+
+    @cached_property
+    def roles_by_case(self) -> sparse.csr_array:
+        """1 where a role spoke in a case."""
+        spoke = self.kind == CONTRIBUTION
+        return tally(self.case[spoke], self.role[spoke], (len(self.final), len(self.roles))).sign()
+
+
+def read_turns(table: pd.DataFrame, scale: Scale) -> Turns:
+    role, names = pd.factorize(table[c.ROLE], sort=True)
+    roles = list(names)
+    kind = np.array([{START: OPENING, COMPLETE: ANSWER}.get(name, CONTRIBUTION) for name in roles])[role]
+    case = case_numbers(table)
+    place = np.zeros(len(table), dtype=int)
+    place[kind == CONTRIBUTION] = positions(case[kind == CONTRIBUTION]) + 1
+    senders, receivers = handoff_rows(table)
+    between_roles = (kind[senders] == CONTRIBUTION) & (kind[receivers] == CONTRIBUTION)
+    senders, receivers = senders[between_roles], receivers[between_roles]
+    used, pairs = pd.factorize(role[senders] * len(roles) + role[receivers], sort=True)
+    source, target = np.divmod(pairs, len(roles))
+    firsts = np.flatnonzero(changes(table[c.CASE]))
+    run, question, category = (pd.factorize(table[name].take(firsts))[0] for name in (c.RUN, c.QUESTION, c.CATEGORY))
+    return Turns(
+        roles=roles,
+        handoffs=[Handoff(roles[a], roles[b]) for a, b in zip(source, target, strict=True)],
+        source=source,
+        target=target,
+        case=case,
+        role=role,
+        kind=kind,
+        place=place,
+        score=(table[c.SCORE].to_numpy() - scale.low) / scale.points(1),
+        question=pd.factorize(run * len(firsts) + question)[0],
+        category=category,
+        run=run,
+        final=(final_scores(table) - scale.low) / scale.points(1),
+        used=used,
+        sender_row=senders,
+        receiver_row=receivers,
+    )
