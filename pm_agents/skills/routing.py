@@ -1,0 +1,81 @@
+"""Following a matched skill in a conversation, in place of the selector."""
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from pm_agents.config import Config
+from pm_agents.conversation.options import ModelOptions
+from pm_agents.eventlog.runs.conversation import Conversation
+from pm_agents.eventlog.runs.entries import Question, Steps, digest
+from pm_agents.files import PathLike
+from pm_agents.skills.embeddings import embed_queries
+from pm_agents.skills.library import Library, load_library, serialised
+from pm_agents.skills.plans import SkillError
+from pm_agents.skills.queries import Query
+from pm_agents.skills.search import Search
+from pm_agents.skills.skill import Skill
+
+log = logging.getLogger("pm_agents")
+
+
+@dataclass(frozen=True)
+class Routing:
+    routes: Mapping[str, tuple[str, Steps]]
+    """By the text of a question: its skill, and the roles of each round."""
+    digest: str
+    """Of the library. A run is resumed only with the same one."""
+
+    def skill_of(self, question: Question) -> str | None:
+        return self.routes[question.text][0] if question.text in self.routes else None
+
+    async def router(self, conversation: Conversation) -> Steps | None:
+        """The route's next round, then no steps to finish. None leaves the round to the selector."""
+        decisions = conversation.decisions
+        if conversation.question.text not in self.routes or any(made.source != "router" for made in decisions):
+            return None
+        _, rounds = self.routes[conversation.question.text]
+        return rounds[len(decisions) : len(decisions) + 1]
+
+
+def skill_router(
+    source: Library | PathLike, questions: Sequence[Question], config: Config, options: ModelOptions
+) -> Routing:
+    """A question keeps the selector unless its text matches a skill of which the config allows a plan."""
+    library = load_library(source)
+    if not any(skill.model.steps.intersection(config.roles) for skill in library.index.skills):
+        raise SkillError("No skill of the library has a role of this config. Learn skills from a run of this team.")
+    texts = dict.fromkeys(question.text for question in questions)
+    routes: dict[str, Steps | None] = {}
+    matched = {}
+    for query in embed_queries(library, [Query(number, text) for number, text in enumerate(texts)], options):
+        found = Search().find(library.index, query, top=1)
+        if found.accepted:
+            name = found.matches[0].skill
+            if name not in routes:
+                routes[name] = route(library[name], config)
+            if rounds := routes[name]:
+                matched[query.text] = name, rounds
+    if refused := [name for name, rounds in routes.items() if not rounds]:
+        log.warning(
+            f"The config allows no plan of {', '.join(map(repr, refused))}; the selector takes those questions."
+        )
+    return Routing(matched, digest(serialised(library))[:16])
+
+
+def route(skill: Skill, config: Config) -> Steps | None:
+    """The rounds of the skill's most typical plan that keeps the config's roles, handoffs and number of rounds."""
+    probe = Conversation("", Question("", ""), config, "")
+    for rounds in _candidates(skill):
+        # Each turn of a one-speaker team spends one round of its budget, whether or not it runs beside another.
+        spent = sum(map(len, rounds)) if config.single_agent_per_iteration else len(rounds)
+        if rounds and spent <= config.max_rounds and not probe.objection(rounds):
+            return rounds
+    return None
+
+
+def _candidates(skill: Skill) -> Iterator[Steps]:
+    """Each plan with its parallel roles side by side, and then, since that makes other handoffs, one by one."""
+    for plan in skill.usual_plans():
+        yield skill.schedule(plan).stages
+        yield tuple((role,) for role in plan)

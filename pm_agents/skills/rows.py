@@ -1,0 +1,91 @@
+"""Records from JSON Lines, a JSON array or CSV, each with the place to name in an error."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pm_agents.files import read_text
+from pm_agents.skills.plans import SkillError, by_folded_key, fold
+
+MAX_FILE_BYTES = 2**30
+
+_BETWEEN = re.compile(r"[\s,\ufeff]*")
+_JSON = re.compile(r"\s*(\[\s*)?\{|\s*\[\s*\]")
+
+
+@dataclass(frozen=True)
+class Row:
+    fields: dict[str, Any]
+    """By folded key."""
+    place: str
+
+    def get(self, *keys: str) -> Any:
+        """The value under the first of `keys` that has one."""
+        return next((value for key in keys if (value := self.fields.get(fold(key))) is not None), None)
+
+    def text(self, *keys: str) -> str:
+        """The same as text, empty where there is none."""
+        value = self.get(*keys)
+        if isinstance(value, list | dict | bool):
+            raise SkillError(f'{self.place}: "{keys[0]}" must be text.')
+        return "" if value is None else str(value).strip()
+
+    def required(self, *keys: str) -> str:
+        if text := self.text(*keys):
+            return text
+        raise SkillError(f'{self.place}: "{keys[0]}" is missing.')
+
+
+def read_rows(path: Path, columns: Sequence[str]) -> list[Row]:
+    """`columns` are the names by which a CSV file's header is found."""
+    text = read_text(path, max_bytes=MAX_FILE_BYTES, error=SkillError)
+    rows = list(_json_rows(text, path) if _JSON.match(text) else _csv_rows(text, path, columns))
+    if not rows:
+        raise SkillError(f"{path}: the file holds no records.")
+    return rows
+
+
+def as_rows(records: Iterable[Mapping[str, Any]], what: str) -> list[Row]:
+    """Records that a Python caller passed."""
+    rows = []
+    for number, record in enumerate(records, 1):
+        if not isinstance(record, Mapping):
+            raise SkillError(f"{what} {number}: expected a mapping, but got {type(record).__name__}.")
+        rows.append(Row(by_folded_key(record), f"{what} {number}"))
+    if not rows:
+        raise SkillError(f"Give at least one {what}.")
+    return rows
+
+
+def _json_rows(text: str, path: Path) -> Iterator[Row]:
+    decoder, line, counted, end = json.JSONDecoder(), 1, 0, 0
+    while (start := _BETWEEN.match(text, end).end()) < len(text):  # type: ignore[union-attr]
+        line, counted = line + text.count("\n", counted, start), start
+        try:
+            value, end = decoder.raw_decode(text, start)
+            if "\\ud" in text[start:end].lower():
+                value = json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
+        except json.JSONDecodeError as error:
+            # An object that is never closed is only noticed on a later line.
+            where = f"line {error.lineno}, column {error.colno}"
+            where += f", in the record that starts on line {line}" * (error.lineno > line)
+            raise SkillError(f"{path}: {where}: not valid JSON ({error.msg}).") from None
+        except (RecursionError, ValueError):
+            raise SkillError(f"{path}: line {line}: nested too deeply, or a number is too long.") from None
+        for number, record in enumerate(value if isinstance(value, list) else [value], 1):
+            place = f"{path}: item {number}" if isinstance(value, list) else f"{path}: line {line}"
+            if not isinstance(record, dict):
+                raise SkillError(f"{place}: expected a JSON object.")
+            yield Row(by_folded_key(record), place)
+
+
+def _csv_rows(text: str, path: Path, columns: Sequence[str]) -> Iterator[Row]:
+    from pm_agents.sheets import parse_sheet
+
+    frame = parse_sheet(text, str(path), expect=columns, error=SkillError).frame
+    keys = [fold(name) for name in frame.columns]
+    for label, values in zip(frame.index, frame.to_numpy(object, na_value=None).tolist(), strict=True):
+        yield Row(dict(zip(keys, values, strict=True)), f"{path}: row {label + 1} below the header")

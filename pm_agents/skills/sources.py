@@ -1,0 +1,81 @@
+"""The examples of each skill, from files of plans: JSON Lines, or CSV with a row for each step."""
+
+import logging
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from pm_agents.files import decode
+from pm_agents.skills.plans import Plan, SkillError, parse_plan, plan_of
+from pm_agents.skills.rows import Row, read_rows
+from pm_agents.skills.skill import Examples
+
+SKILL = ("skill", "process_id")
+TEXT = ("text", "texts", "request", "user_request", "query", "rephrased_query", "prompt", "description")
+PLAN = ("plan", "thought")
+_CASE = ("case_id", "case", "plan_id", "plan")
+_STEP = ("step", "activity_name", "activity", "tool")
+
+_JSON_PLANS = re.compile(r'\A[\s\[]*\{(?:[^{}"]|"(?:[^"\\]|\\.)*+")*?"(?:skill|plans?)"\s*:', re.IGNORECASE)
+_CSV_PLANS = re.compile(
+    r'(?:^|[,;\t|])[ "]*(?:skill|process[ _-]?id)[ "]*(?:[,;\t|]|\r?$)', re.IGNORECASE | re.MULTILINE
+)
+
+log = logging.getLogger("pm_agents")
+
+
+def holds_plans(path: Path) -> bool:
+    """Whether this is a file of plans, as opposed to an event log: its records, or its header, name the skill."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        head = decode(file.read(2**20))
+    if head.lstrip().startswith(("{", "[")):
+        return bool(_JSON_PLANS.match(head))
+    return not head.lstrip().startswith("<") and bool(_CSV_PLANS.search("\n".join(head.splitlines()[:10])))
+
+
+def read_examples(path: Path) -> dict[str, Examples]:
+    return examples_from(read_rows(path, [*SKILL, *TEXT, *_CASE, *_STEP, "plans", "arguments"]))
+
+
+def examples_from(rows: Iterable[Row]) -> dict[str, Examples]:
+    """A row holds a skill's `plans`, one `plan`, or one `step` of the plan that its `case` names."""
+    texts: dict[str, dict[str, None]] = {}
+    plans: dict[str, Counter[Plan]] = defaultdict(Counter)
+    calls: dict[tuple[str, str], list[tuple[str, Any]]] = defaultdict(list)
+    places: dict[str, str] = {}
+    for row in rows:
+        name = row.required(*SKILL)
+        places.setdefault(name, row.place)
+        texts.setdefault(name, {}).update(dict.fromkeys(_texts(row)))
+        if any(key.replace("_", "") in row.fields for key in _STEP):
+            calls[name, row.required(*_CASE)].append((row.required(*_STEP), row.get("arguments", "args")))
+        else:
+            plans[name].update(parse_plan(plan, row.place) for plan in _plans(row))
+    for (name, _), steps in calls.items():
+        plans[name][plan_of(steps)] += 1
+    empty = {name: place for name, place in places.items() if not any(plan.steps for plan in plans[name])}
+    first = next(iter(empty.values()), None)
+    if len(empty) == len(texts):
+        raise SkillError(f'{first}: no plan has a step. Write "plans": [["step", ...], ...].')
+    if empty:
+        log.warning(f"Left out {len(empty):,} of the skills, which have no steps. The first is at {first}.")
+    return {name: Examples(tuple(texts[name]), plans[name]) for name in texts if name not in empty}
+
+
+def _texts(row: Row) -> list[str]:
+    given = row.get(*TEXT)
+    texts = given if isinstance(given, list) and all(isinstance(text, str) for text in given) else [row.text(*TEXT)]
+    return [text.strip() for text in texts if text.strip()]
+
+
+def _plans(row: Row) -> list[Any]:
+    plans = row.get("plans")
+    if plans is None:
+        return [plan] if (plan := row.get(*PLAN)) is not None else []
+    if not isinstance(plans, list | tuple) or any(isinstance(plan, str) for plan in plans):
+        raise SkillError(f'{row.place}: "plans" is a list of plans, as in [["a", "b"]]. For one plan, write "plan".')
+    return list(plans)
