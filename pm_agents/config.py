@@ -33,7 +33,8 @@ def _parse_handoff(item: Any) -> Handoff:
     if isinstance(item, Handoff):
         return item
     if isinstance(item, Mapping):
-        item = [item.get("from", item.get("source")), item.get("to", item.get("target"))]
+        ends = {_letters(str(key)): value for key, value in item.items()}
+        item = [ends.get("from", ends.get("source")), ends.get("to", ends.get("target"))]
     if not (isinstance(item, list | tuple) and len(item) == 2 and all(isinstance(end, str) for end in item)):
         raise ValueError('write a handoff as {"from": "a", "to": "b"} or ["a", "b"]')
     return Handoff(item[0].strip(), item[1].strip())
@@ -91,6 +92,11 @@ class Config(_Section):
 
     @model_validator(mode="after")
     def _check_names(self) -> Self:
+        # Unknown keys are kept, but a slip in an optional one would drop its rule without a word.
+        absent = type(self).model_fields.keys() - self.model_fields_set
+        for key in self.model_extra or {}:
+            if near := difflib.get_close_matches(key, absent, n=1, cutoff=0.9):
+                raise ValueError(f"{key}: not a setting. Did you mean {near[0]!r}?")
         known: dict[str, None] = {}
         for index, role in enumerate(self.roles):
             if role in known:
@@ -143,7 +149,8 @@ class Config(_Section):
 
     def diff(self, new: "Config", old_name: str = "old", new_name: str = "new") -> str:
         """The change from this config to `new`, as a unified diff. Empty if there is none."""
-        return "".join(difflib.unified_diff(*(c.to_json().splitlines(True) for c in (self, new)), old_name, new_name))
+        before, after = (config.to_json().splitlines(keepends=True) for config in (self, new))
+        return "".join(difflib.unified_diff(before, after, old_name, new_name))
 
 
 ConfigSource = Config | Mapping[str, Any] | PathLike

@@ -1,6 +1,6 @@
 """What is accounted for when a handoff's effect is estimated: on the next turn, and on the final answer."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,8 @@ ROLE_SD = 1.0
 CATEGORY_SD = 1.0
 POSITION_SD = 0.3
 CARRY_SD = 0.7
-ROUTING_SD = 0.4
+ROUTING_SD = 0.7
+"""As a share of the spread between questions."""
 EFFECT_SD = 20.0
 
 _CARRY_TURNS = 6
@@ -33,6 +34,17 @@ class Design:
     role_count: int
     handoffs: list[Terms]
     """For each handoff: its effect, then the companion terms that keep that estimate clean."""
+
+    def terms(self, carry: float, question_sd: float) -> list[Terms]:
+        """`handoffs`, where a share `carry` of an effect lasts, and questions differ by `question_sd`."""
+        if len(self.handoffs) == 1:
+            return self.handoffs
+        effect, later, routing = self.handoffs
+        return [
+            replace(effect, on_rows=effect.on_rows + carry * later.on_rows) if carry else effect,
+            later,
+            replace(routing, prior_sd=routing.prior_sd * max(question_sd, 0.5)),
+        ]
 
 
 class _Builder:

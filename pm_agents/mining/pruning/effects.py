@@ -16,6 +16,8 @@ _POOLED_WEIGHT = 25
 _CHANCE_ENTRIES = 0.5
 """How many harmless handoffs are expected to join the model by chance."""
 _LEAST_ROLE_SD = 0.4
+_FREE_ROLE_SD = 5.0
+"""For teams too small to show a spread."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,7 @@ class Effects:
     """How much the variance was raised because questions disagree more than the model expects."""
     freedom: int
     adjusted: np.ndarray
-    """For each row of the table, or each case: how it differs from what all but its roles and handoffs would predict."""
+    """For each row of the table, or each case: its score less all that is accounted for but roles and handoffs."""
     fit: Fit
 
 
@@ -42,8 +44,9 @@ def estimate_effects(design: Design, targets: np.ndarray) -> Effects:
     Handoffs that stand out join the model, one per receiving role and round, so that they do not distort the rest.
     Where their harm is seen to last, later turns count as evidence on every handoff, to that degree.
     """
-    base, handoffs, carry = design.base, design.handoffs, 0.0
+    base, carry = design.base, 0.0
     fit = Fit(Metric(design.scores, Noise.guess(design.scores)), base)
+    handoffs = design.terms(carry, question_sd := fit.noise().question ** 0.5)
     included = np.empty(0, dtype=int)
     for round_ in range(_ROUNDS):
         terms = Terms.join([base, *(part[included] for part in handoffs)])
@@ -61,8 +64,7 @@ def estimate_effects(design: Design, targets: np.ndarray) -> Effects:
         included = wanted
         if len(handoffs) > 1:
             carry = _carried_share(coefficients[included], covariance[included])
-            effect, later, *rest = design.handoffs
-            handoffs = [replace(effect, on_rows=effect.on_rows + carry * later.on_rows), later, *rest]
+            handoffs = design.terms(carry, question_sd)
 
     sizes = design.handoffs[0].on_rows.sum(axis=0)
     observed, expected = candidates.dispersion(fit)
@@ -90,10 +92,10 @@ def _with_role_spread(terms: Terms, fit: Fit, count: int) -> Terms:
     """
     variance, prior = np.diag(fit.covariance)[:count], fit.terms.prior_sd[:count]
     seen = (1 - variance / prior**2) > 0.01
-    if seen.sum() < 5:
-        return terms
-    effects = fit.coefficients[:count][seen]
-    spread = max(_LEAST_ROLE_SD, 0.8 * float(np.abs(effects - np.median(effects)).max()))
+    spread = _FREE_ROLE_SD
+    if seen.sum() >= 5:
+        effects = fit.coefficients[:count][seen]
+        spread = max(_LEAST_ROLE_SD, 0.8 * float(np.abs(effects - np.median(effects)).max()))
     return replace(terms, prior_sd=np.concatenate([np.full(count, spread), terms.prior_sd[count:]]))
 
 
@@ -111,7 +113,7 @@ def _standing_out(
     shown = min(2, coefficients.shape[1])
     z = coefficients[:, :shown] / np.sqrt(np.diagonal(covariance, axis1=1, axis2=2)[:, :shown])
     # Harm is what is looked for, so lasting and helpful effects need more evidence to join.
-    strength = np.where(z < 0, -z, z - 1) - np.arange(shown) * 0.7
+    strength = np.where(z < 0, -z, 0.75 * z) - np.arange(shown) * 0.7
     strength = np.where(np.abs(coefficients[:, :shown]) >= _SMALLEST_INCLUDED, strength, 0).max(axis=1)
     passing = np.flatnonzero(strength > -ndtri(_CHANCE_ENTRIES / max(len(targets), 10)))
     passing = passing[np.argsort(-strength[passing], kind="stable")]

@@ -1,0 +1,60 @@
+import json
+from pathlib import Path
+
+import pytest
+
+import pm_agents
+from pm_agents.config import load_config
+from pm_agents.simulation.sample import SAMPLE_LOG
+
+PLANTED = {"from": "event_log_interpreter", "to": "conformance_anomaly_checker"}
+
+
+def test_output_keeps_unknown_keys_and_exclusions_and_shows_the_diff(cli):
+    config = load_config("balanced").to_dict() | {"owner": "ops", "excluded_handoffs": [["process_modeler"] * 2]}
+    config["agents"][0]["colour"] = "red"
+    Path("team.json").write_text(json.dumps(config))
+    result = cli("prune", SAMPLE_LOG, "--config", "team.json", "-o", "new.json")
+    exclusions = [{"from": "process_modeler", "to": "process_modeler"}, PLANTED]
+    assert json.loads(Path("new.json").read_text()) == config | {"excluded_handoffs": exclusions}
+    assert '+      "to": "conformance_anomaly_checker"' in result.stdout
+    assert "simulated" in result.stdout
+
+
+def test_suspects_are_added_on_request(cli):
+    document = json.loads(cli("prune", SAMPLE_LOG, "--suspects", 2, "--json").stdout)
+    verdicts = {(item["from"], item["to"]): item["verdict"] for item in document["candidates"]}
+    assert [verdicts[item["from"], item["to"]] for item in document["excluded_handoffs"]] == ["weak", *["suspect"] * 2]
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        (["-o", "new.json"], "needs --config"),
+        (["--config", "team.json", "-o", "team.json"], "would be replaced"),
+        ([SAMPLE_LOG], "--pool"),
+        (["--top", 3], "--method mean"),
+        (["--fdr", 10], "between 0 and 1"),
+        (["--scale", 0, 1], "scores run from 1 to 10"),
+    ],
+)
+def test_bad_requests_are_refused(cli, args, message):
+    Path("team.json").write_text(load_config("balanced").to_json())
+    result = cli("prune", SAMPLE_LOG, *args)
+    assert (result.exit_code, message in result.stderr) == (2, True)
+
+
+def test_papers_rule_gives_the_papers_exclusions(published):
+    result = pm_agents.prune(published / "gpt-5.4-mini-verification-heavy", method="mean", top=4)
+    assert set(result.excluded_handoffs) == set(load_config("verification-heavy-pruned").excluded_handoffs)
+
+
+def test_default_proves_none_of_them_and_names_the_lowest_as_suspect(published):
+    result = pm_agents.prune(published / "gpt-5.4-mini-verification-heavy")
+    assert result.proposed == []
+    assert "formal_semantics_checker -> domain_reasoner" in result.findings[0].text
+
+
+def test_runs_are_pooled_on_request(published):
+    runs = [published / f"{model}-balanced" for model in ("grok-4.20", "qwen3.6-35b-a3b")]
+    assert pm_agents.prune(*runs, pool=True).cases == 114

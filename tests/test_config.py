@@ -1,0 +1,77 @@
+import json
+
+import pytest
+
+from pm_agents.config import load_config, presets
+from pm_agents.errors import ConfigError
+from pm_agents.roles import Handoff
+from tests.helpers import team
+
+AGENTS = [{"name": "critic", "description": "Finds faults."}, {"name": "rédacteur", "description": "Écrit."}]
+
+
+def test_presets_load_by_name():
+    sizes = {name: (len(load_config(name).roles), len(load_config(name).excluded_handoffs)) for name in presets()}
+    assert sizes == {
+        "artifact-pipeline": (7, 0),
+        "balanced": (7, 0),
+        "no-agents": (0, 0),
+        "verification-heavy": (7, 0),
+        "verification-heavy-pruned": (7, 4),
+    }
+
+
+def test_every_spelling_of_an_exclusion_is_one_exclusion():
+    spellings = [{"from": "a", "to": "b"}, {"source": "a", "target": "b"}, {"from": " a", "target": "b"}, ["a", "b"]]
+    spellings.append({"From": "a", "TO": "b"})
+    assert team("a", "b", excluded_handoffs=spellings).excluded_handoffs == (Handoff("a", "b"),)
+
+
+@pytest.mark.parametrize("single", [True, False])
+def test_exclusions_hold_in_both_modes(single):
+    config = team("a", "b", "c", excluded_handoffs=[["a", "b"], ["c", "c"]], single_agent_per_iteration=single)
+    assert config.allowed_after("a") == ["a", "c"]
+    assert config.allowed_after("a", "c") == ["a"]
+    assert config.successors()["START"] == ["a", "b", "c", "COMPLETE"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_config_as_windows_saves_it(tmp_path, encoding):
+    text = json.dumps({"Max Iterations": 3, "agents": AGENTS}, ensure_ascii=False, indent=1).replace("\n", "\r\n")
+    (tmp_path / "team.json").write_bytes(text.encode(encoding))
+    assert load_config(tmp_path / "team.json").to_dict() == {"max_iterations": 3, "agents": AGENTS}
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"excluded_handoffs": [["critic", "critc"]]}, r"excluded_handoffs\[0\].to: 'critc'.*Did you mean 'critic'"),
+        ({"excluded_handoffs": [["START", "critic"]]}, "always allowed"),
+        ({"excluded_handoffs": ["critic"]}, r"excluded_handoffs\[0\]: write a handoff as"),
+        ({"excluded_handoff": [["critic", "critic"]]}, "excluded_handoff: .*Did you mean 'excluded_handoffs'"),
+        ({"agents": [{"name": "Final", "description": "x"}]}, r"agents\[0\].name: 'Final' is reserved"),
+        ({"agents": [{"name": "a", "description": " "}]}, r"agents\[0\].description"),
+        ({"agents": AGENTS * 2}, r"agents\[2\].name: 'critic' is defined twice"),
+        ({"max_iterations": 0}, "max_iterations: .*greater than or equal to 1"),
+        ({"max_iterations": True}, "max_iterations: .*integer"),
+    ],
+)
+def test_errors_name_the_field(fields, message):
+    with pytest.raises(ConfigError, match=message):
+        load_config({"max_iterations": 3, "agents": AGENTS} | fields)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [('{"agents": [,]}', "line 1, column 13"), ("[]", "JSON object"), ("[" * 10**5, "too deeply")],
+    ids=["syntax", "list", "deep"],
+)
+def test_broken_files(tmp_path, text, message):
+    (tmp_path / "team.json").write_text(text)
+    with pytest.raises(ConfigError, match=message):
+        load_config(tmp_path / "team.json")
+
+
+def test_unknown_preset_suggests_the_nearest():
+    with pytest.raises(ConfigError, match="Did you mean 'balanced'"):
+        load_config("balance")
