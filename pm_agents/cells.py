@@ -15,9 +15,9 @@ from pm_agents.errors import PmAgentsError, did_you_mean
 UTC_TIME = "datetime64[us, UTC]"
 
 _NO_VALUE = ("", "-", "\u2013", "\u2014", "na", "n/a", "#n/a", "<na>", "nan", "nat", "none", "null")
-_FLAGS = dict.fromkeys(("true", "yes", "y", "1", "1.0", "wahr", "vrai", "verdadero", "vero"), True) | dict.fromkeys(
-    ("false", "no", "n", "0", "0.0", "falsch", "faux", "falso"), False
-)
+_YES = ("true", "yes", "y", "1", "1.0", "pass", "passed", "success", "correct", "wahr", "vrai", "verdadero", "vero")
+_NO = ("false", "no", "n", "0", "0.0", "fail", "failed", "failure", "incorrect", "falsch", "faux", "falso")
+_FLAGS = dict.fromkeys(_YES, True) | dict.fromkeys(_NO, False)
 _NUMBER = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 _GROUPED = r"[+-]?[1-9][0-9]{0,2}(?:%s[0-9]{3})+(?:%s[0-9]+)?"
 _DAY_AND_MONTH = r"^(?P<first>[0-9]{1,2})(?P<mark>[./-]) ?(?P<second>[0-9]{1,2})[./-] ?(?P<year>[0-9]{4}|[0-9]{2})\b"
@@ -97,7 +97,7 @@ class Cells:
         return values.astype("Int64") if whole else values
 
     def flags(self, column: str) -> pd.Series:
-        """Nullable booleans, from true and false, yes and no, or 1 and 0."""
+        """Nullable booleans, from true and false, yes and no, pass and fail, or 1 and 0."""
         if self.frame[column].dtype.kind == "b":
             return self.frame[column].astype("boolean")
         codes, distinct = pd.factorize(self.texts(column))
@@ -203,10 +203,21 @@ def unique_names(names: Iterable[str], pattern: str = "{} ({})") -> list[str]:
     return result
 
 
+def cast(values: pa.Array, kind: pa.DataType) -> pa.Array:
+    values.slice(0, 100).cast(kind)  # Arrow takes long to fail on a long column.
+    return values.cast(kind)
+
+
+def series(values: pa.ChunkedArray) -> pd.Series:
+    """A pandas column in which whole numbers and flags keep their type, gaps or not."""
+    if pa.types.is_dictionary(values.type):
+        values = values.cast(values.type.value_type)
+    gaps = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()} if values.null_count else {}
+    return values.to_pandas(types_mapper=gaps.get)
+
+
 def _cast(values: pd.Series, kind: pa.DataType) -> pd.Series:
-    array = pa.array(values)
-    array.slice(0, 100).cast(kind)  # Arrow takes long to fail on a long column.
-    return array.cast(kind).to_pandas().set_axis(values.index)
+    return cast(pa.array(values), kind).to_pandas().set_axis(values.index)
 
 
 def _tidy(values: pd.Series) -> pd.Series:

@@ -58,7 +58,7 @@ def parse_sheet(
     """
     if not text or text.isspace():
         raise error(f"{place}: the file is empty.")
-    separator, header, header_line = _find_header(text, {name_key(name) for name in expect})
+    separator, header, header_line = find_header(text, expect)
     if len(header) > MAX_COLUMNS:
         raise error(f"{place}: line {header_line}: more than the limit of {MAX_COLUMNS:,} columns.")
 
@@ -158,8 +158,9 @@ def _lines(text: str) -> Iterator[str]:
     return (line[0] for line in re.finditer(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+", text))
 
 
-def _find_header(text: str, expected: set[str]) -> tuple[str, list[str], int]:
+def find_header(text: str, expect: Iterable[str]) -> tuple[str, list[str], int]:
     """The separator, the column names and the line on which they end."""
+    expected = {name_key(name) for name in expect}
     candidates = []
     for preference, separator in enumerate(_SEPARATORS):
         reader = csv.reader(_lines(text[: 2**20]), delimiter=separator, skipinitialspace=True)

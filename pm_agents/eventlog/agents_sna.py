@@ -13,8 +13,9 @@ import pandas as pd
 from pm_agents.errors import LogError, did_you_mean
 from pm_agents.eventlog import columns as c
 from pm_agents.eventlog.options import ReadOptions
+from pm_agents.eventlog.source import head, stem
 from pm_agents.eventlog.table import build_table
-from pm_agents.files import parse_json, read_text
+from pm_agents.files import decode, parse_json, read_text
 from pm_agents.roles import COMPLETE, START
 
 MAX_FILE_BYTES = 512 * 2**20
@@ -22,6 +23,7 @@ MAX_FILE_BYTES = 512 * 2**20
 _EVALUATIONS, _RUNS = "agent_evaluations", "benchmark_runs"
 _SCORES = ".agent_evaluations.json"
 _PARTS = {"responses": "responses", "traces": "trace", "requests": "requests", "metadata": "metadata"}
+_TRACE = re.compile(r'\s*\{(?:\s*"(?:run_name|question)"\s*:\s*"[^"]*",)*\s*"original_prompt"')
 _KINDS = {"choice": "selector", "agent_response": "agent", "final_answer": "final"}
 
 log = logging.getLogger("pm_agents")
@@ -170,14 +172,15 @@ def _recorded(folder: Path, question: str, options: ReadOptions) -> tuple[list[R
     return turns, finished or (not turns and metadata.get("status") == "completed")
 
 
-def is_trace(document: Any) -> bool:
-    """Whether this is the trace of one conversation, as the `agents-sna` command saves it."""
-    return isinstance(document, dict) and {"original_prompt", "events"} <= document.keys()
+def is_trace(path: Path) -> bool:
+    """Whether this JSON file is the trace of one conversation, as the `agents-sna` command saves it."""
+    return bool(_TRACE.match(decode(head(path))))
 
 
-def read_trace(document: dict[str, Any], path: Path, run: str, options: ReadOptions) -> pd.DataFrame:
-    turns = _turns(_responses(document, path), [], None, document, path, options)
-    return build_table(pd.DataFrame(turns).assign(**{c.CASE: run}), run=run, model=options.model or c.UNKNOWN)
+def read_trace(path: Path, options: ReadOptions) -> pd.DataFrame:
+    trace, name = _load(path, dict), stem(path).removesuffix(".trace")
+    turns = _turns(_responses(trace, path), [], None, trace, path, options)
+    return build_table(pd.DataFrame(turns).assign(**{c.CASE: name}), run=name, model=options.model or c.UNKNOWN)
 
 
 def _responses(trace: dict[str, Any], file: Path) -> list[Row]:

@@ -38,6 +38,8 @@ SELECTOR_CALLS = "selector_calls"
 """Calls of the selector that led to this turn. The selector's overhead is counted apart from the turn's own."""
 SELECTOR_TOKENS = "selector_tokens"
 SELECTOR_COST = "selector_cost"
+LINK = "link"
+"""How a turn got control, in traces with nested agents: handoff, delegation or return."""
 OUTCOME = "case:outcome"
 """One score for the whole conversation, for logs that score no turn. Pass is 1 and fail is 0."""
 JUDGE = "case:judge"
@@ -62,3 +64,6 @@ INTEGERS = (TURN, ROUND, STEP, INPUT_TOKENS, OUTPUT_TOKENS, CALLS, SELECTOR_CALL
 FLOATS = (SCORE, DURATION, COST, SELECTOR_COST, OUTCOME)
 FLAGS = (INVENTED_TIME, SIMULATED)
 TIMES = (STARTED, TIME)
+
+RECORDED = {STARTED: "recorded_start", TIME: "recorded_end"}
+"""Only in XES and OCEL files: the true time, where the writer had to move it to keep the turns in order."""

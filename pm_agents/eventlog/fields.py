@@ -4,6 +4,7 @@ import hashlib
 import logging
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 
 import pandas as pd
@@ -20,7 +21,7 @@ log = logging.getLogger("pm_agents")
 # Each column's other names, best first. The first one is the field's name in messages.
 NAMES: dict[str, tuple[str, ...]] = {
     c.CASE: ("case", "case id", "conversation", "conversation id", "trace id", "session id", "thread id", "session"),
-    c.ROLE: ("activity", "activity name", "role", "agent", "agent name", "agent type", "speaker", "event", "task"),
+    c.ROLE: ("activity", "activity name", "agent", "agent name", "agent type", "speaker", "role", "event", "task"),
     c.MODEL: ("model", "base model", "model name", "resource", "llm"),
     c.TIME: (
         *("timestamp", "complete timestamp", "end timestamp", "end time", "complete time", "completed at", "ended at"),
@@ -32,7 +33,7 @@ NAMES: dict[str, tuple[str, ...]] = {
     c.QUESTION: ("question", "question id"),
     c.RUN: ("run", "run name"),
     c.CATEGORY: ("category",),
-    c.ROUND: ("round", "iteration"),
+    c.ROUND: ("round",),
     c.STEP: ("step",),
     c.DURATION: ("duration", "duration s", "duration seconds", "latency s", "latency seconds"),
     c.INPUT_TOKENS: ("input_tokens", "prompt tokens"),
@@ -44,6 +45,7 @@ NAMES: dict[str, tuple[str, ...]] = {
     c.REASON: ("reason", "explanation"),
     c.PROMPT: ("prompt",),
     c.REFERENCE: ("reference",),
+    **{name: (name,) for name in c.RECORDED.values()},
     LIFECYCLE: ("lifecycle", "transition"),
     INSTANCE: ("instance",),
 }
@@ -95,6 +97,9 @@ def table_from(cells: Cells, run: str, options: ReadOptions) -> pd.DataFrame:
     frame = pd.DataFrame(events, copy=False)
     if LIFECYCLE in frame:
         frame = completed_turns(frame, cells.place)
+    for name, recorded in c.RECORDED.items():
+        if recorded in frame and name in frame:
+            frame[name] = frame.pop(recorded).fillna(frame[name])
     return build_table(frame, run=run, model=options.model or c.UNKNOWN)
 
 
@@ -126,10 +131,13 @@ def _with_date(cells: Cells, column: str) -> Cells:
 
 
 def _values(cells: Cells, field: str, column: str, options: ReadOptions) -> pd.Series:
-    if field in c.TIMES:
+    if field in (*c.TIMES, *c.RECORDED.values()):
         return cells.times(column, day_first=options.day_first)
     if field in c.FLAGS:
         return cells.flags(column)
+    if field == c.OUTCOME:
+        with suppress(LogError):
+            return cells.flags(column).astype("float64")
     if field in c.INTEGERS or field in c.FLOATS:
         return cells.numbers(column, whole=field in c.INTEGERS)
     return cells.texts(column, required=field in (c.CASE, c.ROLE))

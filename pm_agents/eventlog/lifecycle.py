@@ -27,6 +27,7 @@ def completed_turns(events: pd.DataFrame, place: str) -> pd.DataFrame:
         kinds = names[codes[np.setdiff1d(np.flatnonzero(~complete), starts)]].value_counts()
         counts = ", ".join(f"{count:,} {kind}" for kind, count in kinds.items())
         log.warning("%s: left out %s events that belong to no completed turn (%s).", place, f"{left_out:,}", counts)
+    events = events.drop(columns=INSTANCE, errors="ignore")
     opened = events.iloc[starts].set_axis(ends)
     turns = events[complete]
     if c.TIME in events and len(ends):

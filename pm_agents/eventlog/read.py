@@ -12,10 +12,13 @@ from pm_agents.eventlog import agents_sna, source, tabular
 from pm_agents.eventlog import columns as c
 from pm_agents.eventlog.fields import table_from
 from pm_agents.eventlog.options import ReadOptions
+from pm_agents.eventlog.reshape import reshape
 from pm_agents.eventlog.table import combine, split_runs
 from pm_agents.files import PathLike
 
 LogSource = PathLike | pd.DataFrame
+
+_FOLDER_DEPTH = 2
 
 log = logging.getLogger("pm_agents")
 
@@ -34,8 +37,7 @@ def read_log(*sources: LogSource, options: ReadOptions | None = None) -> pd.Data
             parts.append((None, table_from(tabular.frame_cells(item), "log", options)))
         else:
             parts += _read_path(Path(item).expanduser(), options)
-    table = combine(_with_distinct_runs(parts))
-    return table
+    return reshape(combine(_with_distinct_runs(parts)), options)
 
 
 def _read_path(path: Path, options: ReadOptions) -> list[tuple[Path, pd.DataFrame]]:
@@ -43,24 +45,89 @@ def _read_path(path: Path, options: ReadOptions) -> list[tuple[Path, pd.DataFram
         if not path.exists():
             near = [item.name for item in path.parent.glob("*")]
             raise LogError(f"{path}: no such file or folder. {did_you_mean(path.name, near) if near else ''}".strip())
+        if path.is_dir() and _is_run_folder(path):
+            from pm_agents.eventlog.runs.read import read_run
+
+            return [(path, read_run(path, options))]
         if agents_sna.holds_agents_sna(path):
             return [(path, table) for table in agents_sna.read_agents_sna(path, options)]
         return _read_folder(path, options) if path.is_dir() else [(path, _read_file(path, options))]
     except OSError as error:
         raise LogError(f"{error.filename or path}: {error.strerror}.") from error
+    except UnicodeEncodeError as error:
+        raise LogError(f"{path}: {error.object[:60]!r} holds half of a Unicode character. Correct it.") from error
+
+
+def _is_run_folder(path: Path) -> bool:
+    from pm_agents.eventlog.runs.read import is_run_folder
+
+    return is_run_folder(path)
 
 
 def _read_folder(folder: Path, options: ReadOptions) -> list[tuple[Path, pd.DataFrame]]:
+    """Each log in the folder is a run of its own. A folder without any holds the traces of one run."""
     entries = sorted(folder.glob("[!.]*"))
-    logs = [entry for entry in entries if source.ending(entry) in source.KINDS]
+    entries = [entry for entry in entries if not (options.scores and entry.resolve() == Path(options.scores).resolve())]
+    logs = [entry for entry in entries if _is_log(entry, options)]
+    if not logs:
+        return [(folder, _read_traces(folder, options))]
+    others = [entry.name for entry in entries if entry not in logs and (entry.is_dir() or _has_log_ending(entry))]
+    if others:
+        log.warning("%s: not read, unless you name them as logs of their own: %s.", folder, ", ".join(others))
     return [part for entry in logs for part in _read_path(entry, options)]
+
+
+def _has_log_ending(path: Path) -> bool:
+    return path.is_file() and source.ending(path) in source.KINDS
+
+
+def _is_log(path: Path, options: ReadOptions, depth: int = 0) -> bool:
+    """Whether something found in a folder is, or holds, a log in a format other than traces."""
+    if path.is_dir():
+        inner = (_is_log(entry, options, depth + 1) for entry in path.glob("[!.]*") if depth < _FOLDER_DEPTH)
+        return _is_run_folder(path) or agents_sna.holds_agents_sna(path) or any(inner)
+    if not _has_log_ending(path):
+        return False
+    kind = source.KINDS[source.ending(path)]
+    if kind == source.JSON:
+        return source.is_ocel_json(path) or agents_sna.is_trace(path)
+    if kind == source.XML:
+        return source.ending(path) != ".xml" or b"<log" in source.head(path)
+    if kind == source.CSV:
+        return tabular.names_a_role(path, options) and not _is_langfuse(tabular.csv_header(path, options))
+    return kind == source.SQLITE or not _is_langfuse(tabular.parquet_header(path))
 
 
 def _read_file(path: Path, options: ReadOptions) -> pd.DataFrame:
     kind, run = source.kind_of(path), source.stem(path)
-    cells = tabular.csv_cells(path, options) if kind == source.CSV else tabular.parquet_cells(path)
-    table = table_from(cells, run, options)
-    return tabular.as_typed_by_hand(table, path) if kind == source.CSV else table
+    if kind == source.CSV and not _is_langfuse(tabular.csv_header(path, options)):
+        return tabular.as_typed_by_hand(table_from(tabular.csv_cells(path, options), run, options), path)
+    if kind == source.PARQUET and not _is_langfuse(tabular.parquet_header(path)):
+        return table_from(tabular.parquet_cells(path), run, options)
+    if kind == source.XML and not source.is_ocel_xml(path):
+        from pm_agents.eventlog.xes.read import xes_cells
+
+        return table_from(xes_cells(path), run, options)
+    if kind in (source.XML, source.SQLITE) or (kind == source.JSON and source.is_ocel_json(path)):
+        from pm_agents.eventlog.ocel import json, model, sqlite, xml
+
+        read = {source.JSON: json.read_json, source.XML: xml.read_xml, source.SQLITE: sqlite.read_sqlite}[kind]
+        return table_from(model.flattened(read(path), path, options), run, options)
+    if kind == source.JSON and agents_sna.is_trace(path):
+        return agents_sna.read_trace(path, options)
+    return _read_traces(path, options)
+
+
+def _is_langfuse(header: list[str]) -> bool:
+    from pm_agents.eventlog.traces.langfuse import is_langfuse_header
+
+    return is_langfuse_header(header)
+
+
+def _read_traces(path: Path, options: ReadOptions) -> pd.DataFrame:
+    from pm_agents.eventlog.traces.read import read_traces
+
+    return read_traces(path, options)
 
 
 def _with_distinct_runs(parts: list[tuple[Path | None, pd.DataFrame]]) -> list[pd.DataFrame]:

@@ -66,6 +66,17 @@ def head(path: Path) -> bytes:
     return next(pieces(path, size=2**16), b"")
 
 
+def is_ocel_json(path: Path) -> bool:
+    keys = r'"(?:objectTypes|eventTypes|ocel:[a-z-]+)"\s*:\s*[\[{]|"relationships"\s*:\s*\[\s*\{[^{}]*"objectId"'
+    return ending(path) == ".jsonocel" or bool(re.search(keys, decode(head(path))))
+
+
+def is_ocel_xml(path: Path) -> bool:
+    """XES and OCEL both have the root `log`; what follows it tells them apart."""
+    first = re.search(r"<(?:\w+:)?(?:(object-types|event-types|objects|events)|trace|event)[\s/>]", decode(head(path)))
+    return bool(first and first[1])
+
+
 def kind_of(path: Path) -> str:
     """The format that the file's first bytes show. An extension that promises another one is an error."""
     first = head(path)

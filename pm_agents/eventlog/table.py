@@ -9,12 +9,14 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
+from pm_agents.cells import UTC_TIME
 from pm_agents.errors import LogError
 from pm_agents.eventlog import columns as c
 from pm_agents.eventlog.order import case_numbers, changes, positions
 from pm_agents.roles import MARKERS
 
 _DTYPES = dict.fromkeys(c.TEXTS, "str") | dict.fromkeys(c.INTEGERS, "Int64") | dict.fromkeys(c.FLOATS, "float64")
+_OWN = (*c.INTEGERS, *c.FLOATS, *c.FLAGS, *c.TEXTS)
 _EPOCH = np.datetime64("2000-01-01", "us")
 
 
@@ -27,15 +29,19 @@ def build_table(events: pd.DataFrame, *, run: str, model: str = c.UNKNOWN) -> pd
     if events.empty:
         raise LogError(f"{run}: the log has no events.")
     table = _typed(events.reset_index(drop=True))
-    for name, default in ((c.RUN, run), (c.MODEL, model), (c.CATEGORY, c.UNKNOWN), (c.QUESTION, table[c.CASE])):
-        table[name] = table[name].fillna(default) if name in table else default
+    cases = _cases(table, run)
+    table[c.QUESTION] = _filled(table, c.QUESTION, table[c.CASE], cases)
+    table[c.CATEGORY] = _filled(table, c.CATEGORY, c.UNKNOWN, cases)
+    table[c.MODEL] = _filled(table, c.MODEL, model)
+    if model != c.UNKNOWN:
+        table[c.MODEL] = table[c.MODEL].mask(table[c.MODEL] == c.UNKNOWN, model)
     if c.SCORE not in table:
         table[c.SCORE] = np.nan
-    table = _ordered(table)
+    table = _ordered(table, cases)
     _complete_times(table)
     _complete_steps(table)
-    known = [name for name in table if name not in c.ALWAYS and table[name].notna().any()]
-    return table[[*c.ALWAYS, *known]]
+    optional = [name for name in dict.fromkeys([*_OWN, *table]) if name in table and name not in c.ALWAYS]
+    return table[[*c.ALWAYS, *(name for name in optional if _says_something(table[name]))]]
 
 
 def combine(tables: list[pd.DataFrame]) -> pd.DataFrame:
@@ -55,11 +61,15 @@ def is_simulated(table: pd.DataFrame) -> bool:
 
 
 def _typed(table: pd.DataFrame) -> pd.DataFrame:
-    table = table.astype({name: dtype for name, dtype in _DTYPES.items() if name in table})
+    for name in table.columns.intersection(list(_DTYPES)):
+        if table[name].dtype != _DTYPES[name]:
+            table[name] = table[name].astype(_DTYPES[name])
     for name in table.columns.intersection(c.FLAGS):
-        table[name] = table[name].astype("boolean").fillna(False).astype(bool)
+        if table[name].dtype != bool:
+            table[name] = table[name].astype("boolean").fillna(False).astype(bool)
     for name in table.columns.intersection(c.TIMES):
-        table[name] = pd.to_datetime(table[name], utc=True, cache=False).dt.as_unit("us")
+        if table[name].dtype != UTC_TIME:
+            table[name] = pd.to_datetime(table[name], utc=True, cache=False).dt.as_unit("us")
     if c.TIME not in table and c.STARTED in table:
         table[c.TIME] = table[c.STARTED]
     if c.TIME in table:
@@ -68,16 +78,49 @@ def _typed(table: pd.DataFrame) -> pd.DataFrame:
     return table
 
 
-def _ordered(table: pd.DataFrame) -> pd.DataFrame:
-    runs, _ = pd.factorize(table[c.RUN])
-    ids, distinct = pd.factorize(table[c.CASE])
-    cases, pairs = pd.factorize(runs * len(distinct) + ids)
-    if len(pairs) > len(distinct):
+def _says_something(column: pd.Series) -> bool:
+    return bool(column.any() if column.name in c.FLAGS else column.count())
+
+
+def _codes(column: pd.Series) -> np.ndarray:
+    """A number for each value, in the order of first appearance. Neighbours mostly agree, which saves the hashing."""
+    opens = changes(column)
+    return pd.factorize(column[opens], use_na_sentinel=False)[0][opens.cumsum() - 1]
+
+
+def _filled(table: pd.DataFrame, name: str, default: str | pd.Series, cases: np.ndarray | None = None) -> pd.Series:
+    """The column without gaps. What a case says on one row holds for its other rows."""
+    if name not in table:
+        if isinstance(default, str):
+            return pd.Series(pd.array([default], dtype="str").take(np.zeros(len(table), int)))
+        return default
+    column = table[name]
+    if column.hasnans and cases is not None:
+        column = column.fillna(column.groupby(cases).transform("first"))
+    return column.fillna(default) if column.hasnans else column
+
+
+def _cases(table: pd.DataFrame, run: str) -> np.ndarray:
+    """Complete the runs, and number the cases: by run, then in the order in which they first appear."""
+    ids = _codes(table[c.CASE])
+    table[c.RUN] = _filled(table, c.RUN, run, ids)
+    runs = _codes(table[c.RUN])
+    if not runs.any():
+        return ids
+    cases, pairs = pd.factorize(runs * (ids.max() + 1) + ids)
+    if len(pairs) > ids.max() + 1:
+        table[c.QUESTION] = _filled(table, c.QUESTION, table[c.CASE], cases)
         table[c.CASE] = table[c.RUN] + "/" + table[c.CASE]
-    keys = [runs, cases]
+    return runs * len(pairs) + cases
+
+
+def _ordered(table: pd.DataFrame, cases: np.ndarray) -> pd.DataFrame:
+    keys = [cases]
     numbered = c.TURN in table and not table[c.TURN].hasnans
     if numbered:
         keys.append(table[c.TURN].to_numpy("int64"))
+    if numbered and _rises(keys[1], cases) and _is_sorted([cases]):
+        return table.assign(**{c.TURN: keys[1]})
     if c.TIME in table:
         # A case with a gap in its times keeps the order that it was given in.
         timed = ~np.isin(cases, cases[table[c.TIME].isna().to_numpy()])
@@ -85,11 +128,12 @@ def _ordered(table: pd.DataFrame) -> pd.DataFrame:
     if not _is_sorted(keys):
         order = np.lexsort(keys[::-1])
         table, cases = table.take(order).reset_index(drop=True), cases[order]
-    if numbered and ((np.diff(turns := table[c.TURN].to_numpy("int64")) > 0) | (np.diff(cases) != 0)).all():
-        table[c.TURN] = turns
-    else:
-        table[c.TURN] = positions(cases)
-    return table
+    turns = table[c.TURN].to_numpy("int64") if numbered else None
+    return table.assign(**{c.TURN: turns if turns is not None and _rises(turns, cases) else positions(cases)})
+
+
+def _rises(turns: np.ndarray, cases: np.ndarray) -> bool:
+    return bool(((turns[1:] > turns[:-1]) | (cases[1:] != cases[:-1])).all())
 
 
 def _is_sorted(keys: list[np.ndarray]) -> bool:
@@ -104,12 +148,13 @@ def _is_sorted(keys: list[np.ndarray]) -> bool:
 def _complete_times(table: pd.DataFrame) -> None:
     if c.TIME not in table or table[c.TIME].hasnans:
         cases = case_numbers(table)
-        given = table[c.TIME] if c.TIME in table else pd.Series(pd.NaT, index=table.index, dtype="datetime64[us, UTC]")
+        given = table[c.TIME] if c.TIME in table else pd.Series(pd.NaT, index=table.index, dtype=UTC_TIME)
         counted = pd.Series(_EPOCH + np.arange(len(table)) * np.timedelta64(1, "s")).dt.tz_localize("UTC")
-        table[c.TIME] = given.groupby(cases).ffill().groupby(cases).bfill().fillna(counted)
+        near = given.groupby(cases).ffill().groupby(cases).bfill() if given.count() else given
+        table[c.TIME] = near.fillna(counted)
         table[c.STARTED] = table[c.STARTED].fillna(table[c.TIME]) if c.STARTED in table else table[c.TIME]
         table[c.INVENTED_TIME] = given.isna() | table.get(c.INVENTED_TIME, False)
-    if c.DURATION not in table:
+    if c.DURATION not in table and (table[c.TIME] > table[c.STARTED]).any():
         seconds = (table[c.TIME] - table[c.STARTED]).dt.total_seconds()
         table[c.DURATION] = seconds.where((seconds > 0) & ~np.asarray(table.get(c.INVENTED_TIME, False)))
 
@@ -118,14 +163,11 @@ def _complete_steps(table: pd.DataFrame) -> None:
     """Turns of one round count as parallel, unless the source gives steps or one began after the others ended."""
     if c.STEP not in table and c.ROUND not in table:
         return
-    cases = case_numbers(table)
+    opens = changes(table[c.CASE])
     marker = table[c.ROLE].isin(MARKERS).to_numpy()
-    new = changes(table[c.CASE]) | marker | np.roll(marker, 1)
-    if c.STEP in table:
-        new |= changes(table[c.STEP])
-    else:
-        new |= changes(table[c.ROUND])
+    new = opens | marker | np.roll(marker, 1) | changes(table[c.STEP if c.STEP in table else c.ROUND])
+    if c.STEP not in table and c.DURATION in table and not new.all():
         ended = table[c.TIME].groupby(new.cumsum()).cummax().shift()
         new |= (table[c.DURATION].notna() & (table[c.STARTED] >= ended)).to_numpy()
     steps = new.cumsum()
-    table[c.STEP] = steps - steps[np.searchsorted(cases, cases)]
+    table[c.STEP] = steps - np.maximum.accumulate(steps * opens)

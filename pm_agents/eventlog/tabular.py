@@ -1,49 +1,62 @@
 """Event logs with one row per event: CSV, Parquet and data frames."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from pm_agents.cells import Cells, unique_names
+from pm_agents.cells import Cells, name_key, series, unique_names
 from pm_agents.errors import LogError
 from pm_agents.eventlog import columns as c
 from pm_agents.eventlog.fields import NAMES, spellings
 from pm_agents.eventlog.options import ReadOptions
 from pm_agents.eventlog.order import changes
-from pm_agents.eventlog.source import whole_text
+from pm_agents.eventlog.source import head, whole_text
+from pm_agents.files import decode
 from pm_agents.roles import COMPLETE, START
-from pm_agents.sheets import parse_sheet
+from pm_agents.sheets import find_header, parse_sheet
 
 MAX_EVENTS = 200_000_000
 
 log = logging.getLogger("pm_agents")
 
 
+def csv_header(path: Path, options: ReadOptions) -> list[str]:
+    return find_header(decode(head(path)), _expected(options))[1]
+
+
+def names_a_role(path: Path, options: ReadOptions) -> bool:
+    """Whether a CSV file has a column for the role, as a file of questions or scores has not."""
+    names = [*spellings([c.ROLE]), *options.columns.values()]
+    return not {name_key(name) for name in names}.isdisjoint(map(name_key, csv_header(path, options)))
+
+
 def csv_cells(path: Path, options: ReadOptions) -> Cells:
-    expect = [*spellings(), *options.columns.values()]
-    cells = parse_sheet(whole_text(path), str(path), expect=expect, verbatim=spellings(c.PRIVATE_TEXT), error=LogError)
+    texts = spellings(c.PRIVATE_TEXT)
+    cells = parse_sheet(whole_text(path), str(path), expect=_expected(options), verbatim=texts, error=LogError)
     if "column 1" in cells.frame and cells.frame["column 1"].str.isdigit().all():
         return replace(cells, frame=cells.frame.drop(columns="column 1"))  # The row numbers that pandas and R write.
     return cells
 
 
-def parquet_cells(path: Path) -> Cells:
-    from pyarrow import parquet
+def parquet_header(path: Path) -> list[str]:
+    with _parquet(path) as file:
+        return [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
 
-    try:
-        with parquet.ParquetFile(path) as file:
-            if file.metadata.num_rows > MAX_EVENTS:
-                raise LogError(f"{path}: more than the limit of {MAX_EVENTS:,} events.")
-            names = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
-            # Column by column, so that the file is never in memory twice.
-            frame = pd.DataFrame({name: _series(file.read([name]).column(0)) for name in names}, copy=False)
-    except (pa.ArrowException, OSError, ValueError) as error:
-        raise LogError(f"{path}: the Parquet data is cut off or damaged ({str(error).splitlines()[0]})") from error
-    return Cells(frame, str(path))
+
+def parquet_cells(path: Path) -> Cells:
+    with _parquet(path) as file:
+        if file.metadata.num_rows > MAX_EVENTS:
+            raise LogError(f"{path}: more than the limit of {MAX_EVENTS:,} events.")
+        # Column by column, so that the file is never in memory twice.
+        columns = {name: series(file.read([name]).column(0)) for name in parquet_header(path)}
+    return Cells(pd.DataFrame(columns, copy=False), str(path))
 
 
 def frame_cells(frame: pd.DataFrame) -> Cells:
@@ -70,11 +83,19 @@ def as_typed_by_hand(table: pd.DataFrame, place: Path) -> pd.DataFrame:
     return table
 
 
-def _series(column: pa.ChunkedArray) -> pd.Series:
-    if pa.types.is_dictionary(column.type):
-        column = column.cast(column.type.value_type)
-    gaps = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()} if column.null_count else {}
-    return column.to_pandas(types_mapper=gaps.get)
+def _expected(options: ReadOptions) -> list[str]:
+    return [*spellings(), *options.columns.values()]
+
+
+@contextmanager
+def _parquet(path: Path) -> Iterator[Any]:
+    from pyarrow import parquet
+
+    try:
+        with parquet.ParquetFile(path) as file:
+            yield file
+    except (pa.ArrowException, OSError, ValueError) as error:
+        raise LogError(f"{path}: the Parquet data is cut off or damaged: {' '.join(str(error).split())}") from error
 
 
 def _numbers_if_exact(values: pd.Series) -> pd.Series:

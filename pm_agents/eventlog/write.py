@@ -1,0 +1,97 @@
+"""The event table to a file, in the format that the file's name asks for."""
+
+import gzip
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, cast
+
+import pandas as pd
+
+from pm_agents.errors import PmAgentsError
+from pm_agents.eventlog.privacy import private_columns
+from pm_agents.eventlog.source import ending
+from pm_agents.files import PathLike, atomic_path
+
+XES, CSV, PARQUET, OCEL_JSON, OCEL_XML, OCEL_SQLITE = "XES", "CSV", "Parquet", "OCEL JSON", "OCEL XML", "OCEL SQLite"
+FORMATS = {
+    ".xes": XES,
+    ".csv": CSV,
+    ".parquet": PARQUET,
+    **dict.fromkeys((".jsonocel", ".json"), OCEL_JSON),
+    **dict.fromkeys((".xmlocel", ".xml"), OCEL_XML),
+    **dict.fromkeys((".sqlite", ".sqlite3", ".db"), OCEL_SQLITE),
+}
+
+log = logging.getLogger("pm_agents")
+
+
+def format_of(path: Path, *, pairs: bool = False) -> str:
+    """The format that a file of this name gets."""
+    kind = FORMATS.get(ending(path))
+    if kind is None or (_packed(path) and kind in (PARQUET, OCEL_SQLITE)):
+        endings = ".xes, .xes.gz, .csv, .parquet, or for OCEL .jsonocel, .xmlocel or .sqlite"
+        raise PmAgentsError(f"{path}: the ending names the format to write. Use {endings}.")
+    if pairs and kind != XES:
+        raise PmAgentsError(f"{path}: only XES has start and complete pairs. Name a .xes file, or leave out --pairs.")
+    return kind
+
+
+def write_log(table: pd.DataFrame, path: PathLike, *, text: bool = False, pairs: bool = False) -> Path:
+    """Write an event table atomically.
+
+    Columns that may hold messages are left out unless `text` is set. `pairs` gives XES two events per turn.
+    """
+    path = Path(path)
+    kind = format_of(path, pairs=pairs)
+    table = (table if text else table.drop(columns=private_columns(table))).reset_index(drop=True)
+    table = table.astype(dict.fromkeys(table.columns[table.dtypes == "object"], "str"))
+    if kind in (XES, OCEL_XML):
+        _mention_substitutes(table, path)
+    with atomic_path(path) as scratch:
+        if kind == PARQUET:
+            table.to_parquet(scratch, index=False, compression="zstd")
+        elif kind == OCEL_SQLITE:
+            from pm_agents.eventlog.ocel.sqlite import write_sqlite
+
+            write_sqlite(scratch, table)
+        else:
+            with _opened(scratch) as out:
+                _write_text(out, table, kind, pairs)
+    return path
+
+
+def _write_text(out: IO[bytes], table: pd.DataFrame, kind: str, pairs: bool) -> None:
+    from pm_agents.eventlog.ocel.json import write_json
+    from pm_agents.eventlog.ocel.xml import write_xml
+    from pm_agents.eventlog.xes.write import write_xes
+    from pm_agents.sheets import write_rows
+
+    if kind == XES:
+        write_xes(out, table, pairs=pairs)
+    else:
+        {CSV: write_rows, OCEL_JSON: write_json, OCEL_XML: write_xml}[kind](out, table)
+
+
+def _packed(path: Path) -> bool:
+    return path.suffix.lower() == ".gz"
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[IO[bytes]]:
+    with path.open("wb") as file:
+        if _packed(path):
+            # With no name and no time in the header, the same log always gives the same bytes.
+            with gzip.GzipFile("", "wb", compresslevel=3, fileobj=file, mtime=0) as packed:
+                yield cast("IO[bytes]", packed)
+        else:
+            yield file
+
+
+def _mention_substitutes(table: pd.DataFrame, path: Path) -> None:
+    from pm_agents.eventlog.xml import has_forbidden
+
+    if names := [name for name in table if table[name].dtype == "str" and has_forbidden(table[name])]:
+        message = "%s: XML cannot hold the control characters in %s, so symbols stand for them. Parquet keeps them."
+        log.warning(message, path, ", ".join(names))

@@ -1,0 +1,1 @@
+"""XES (IEEE 1849), the format of ProM and Disco."""

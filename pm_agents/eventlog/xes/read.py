@@ -1,0 +1,93 @@
+"""XES to one row per event, with each trace attribute under `case:` and its key."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pm_agents.cells import Cells, unique_names
+from pm_agents.eventlog import columns as c
+from pm_agents.eventlog.attributes import Attributes
+from pm_agents.eventlog.xes.scan import Irregular, scan
+from pm_agents.eventlog.xml import elements, local_name, release
+
+_KINDS = ("string", "date", "int", "float", "boolean", "id")
+_NO_TRACE = -1
+
+log = logging.getLogger("pm_agents")
+
+
+@dataclass(frozen=True)
+class _Parsed:
+    traces: pd.DataFrame
+    events: pd.DataFrame
+    owners: np.ndarray
+    """For each event, the row of its trace."""
+    lines: np.ndarray
+
+
+def xes_cells(path: Path) -> Cells:
+    """A global's value never fills a gap, so an event without a score has none. Nested attributes are not read."""
+    try:
+        parsed = scanned(path)
+    except Irregular:
+        parsed = parsed_by_lxml(path)
+    traces, events, lines = parsed.traces.add_prefix("case:"), parsed.events, parsed.lines
+    if len(events) and (empty := len(traces) - np.count_nonzero(np.bincount(parsed.owners + 1)[1:])):
+        log.warning("%s: left out %s traces that have no events.", path, f"{empty:,}")
+    if c.CASE not in events or c.CASE in traces:
+        traces[c.CASE] = _case_ids(traces, path)
+    for name, column in traces.items():
+        values = pd.Series(column.array.take(parsed.owners, allow_fill=True))
+        events[name] = values.astype("str").fillna(events[name].astype("str")) if name in events else values
+    return Cells(events, str(path), lambda row: f"the event at line {lines[row]}")
+
+
+def scanned(path: Path) -> _Parsed:
+    traces, events, sizes, lines = Attributes(path), Attributes(path), [], []
+    for block in scan(path):
+        traces.add_columns(len(block.sizes), block.traces)
+        events.add_columns(len(block.lines), block.events)
+        sizes.append(block.sizes)
+        lines.append(block.lines)
+    if not sizes:
+        raise Irregular
+    owners = np.repeat(np.arange(len(traces)), np.concatenate(sizes))
+    return _Parsed(traces.frame(), events.frame(), owners, np.concatenate(lines))
+
+
+def parsed_by_lxml(path: Path) -> _Parsed:
+    traces, events, owners, lines = Attributes(path), Attributes(path), [], []
+    stream = elements(path, "trace", "event")
+    root = next(stream)
+    for element in stream:
+        if local_name(element) == "trace":
+            traces.add(_attributes(element))
+            release(element)
+        else:
+            events.add(_attributes(element))
+            owners.append(_NO_TRACE if element.getparent() is root else len(traces))
+            lines.append(element.sourceline)
+            element.clear()
+    return _Parsed(traces.frame(), events.frame(), np.array(owners, int), np.array(lines, int))
+
+
+def _attributes(element: Any) -> Iterator[tuple[str, str, str | None]]:
+    for child in element:
+        if (kind := local_name(child)) in _KINDS and (key := child.get("key")) is not None:
+            yield key, kind, child.get("value")
+
+
+def _case_ids(traces: pd.DataFrame, path: Path) -> pd.Series:
+    """Each trace is a case of its own, even without a name or under another's."""
+    ids = traces[c.CASE].astype("str") if c.CASE in traces else pd.Series(index=traces.index, dtype="str")
+    if (nameless := ids.isna() | (ids == "")).any():
+        ids = ids.mask(nameless, "trace " + pd.Series(traces.index + 1).astype("str"))
+    if not ids.is_unique and (repeats := traces.filter([c.RUN]).assign(id=ids).duplicated().sum()):
+        log.warning("%s: %s traces repeat another's name, and got a number after it.", path, f"{repeats:,}")
+        return pd.Series(unique_names(ids), dtype="str")
+    return ids
