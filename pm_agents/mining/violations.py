@@ -9,6 +9,13 @@ from pm_agents.records import Record
 Kind = Literal[
     "forbidden_handoff", "unknown_role", "iteration_budget_exceeded", "several_speakers", "unfinished_conversation"
 ]
+KIND_NOUNS: dict[Kind, str] = {
+    "forbidden_handoff": "forbidden handoff",
+    "unknown_role": "unknown-role turn",
+    "iteration_budget_exceeded": "exceeded iteration budget",
+    "several_speakers": "extra speaker",
+    "unfinished_conversation": "unfinished conversation",
+}
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,91 @@
+"""How far conversations are from the allowed handoffs, by pm4py's alignments against a directly-follows graph.
+
+A move is a turn that must be dropped or added for a conversation to fit. Aligning is slow, so pm4py gets only the
+stretches around forbidden handoffs, each distinct one once. That loses nothing: if any role can reach any other by
+adding at most `reach` turns, dropping `reach` turns of a stretch that fits is never cheaper than keeping them, so a
+stretch of twice that length has a turn at which the best alignment can be cut.
+"""
+
+from itertools import combinations
+
+import numpy as np
+from scipy.sparse import csgraph
+
+from pm_agents.mining.coded import Sequences
+
+
+def moves(roles: np.ndarray, traces: np.ndarray, allowed: np.ndarray, size: int) -> np.ndarray:
+    """The moves that each of `size` traces needs.
+
+    Turn i has the role `roles[i]` and belongs to the trace `traces[i]`, which never falls. `allowed[a, b]` says whether
+    role b may follow role a. Any role may open or close a trace.
+    """
+    joined = traces[1:] == traces[:-1]
+    broken = np.flatnonzero(joined & ~allowed[roles[:-1], roles[1:]])
+    if not len(broken):
+        return np.zeros(size)
+    distances, before = csgraph.shortest_path(allowed, unweighted=True, return_predecessors=True)
+    reach = int(min(_reach(allowed, distances), len(roles)))
+    firsts = np.maximum(broken + 1 - reach, np.searchsorted(traces, traces[broken]))
+    ends = np.minimum(broken + 1 + reach, np.searchsorted(traces, traces[broken], side="right"))
+    opens = np.append(True, firsts[1:] >= ends[:-1])
+    firsts, ends = firsts[opens], ends[np.roll(opens, -1)]
+
+    bounds = np.append(0, (ends - firsts).cumsum())
+    rows = np.arange(bounds[-1]) + np.repeat(firsts - bounds[:-1], ends - firsts)
+    stretches = Sequences.of(roles[rows], bounds)
+    aligner = _Aligner(allowed, before)
+    costs = np.array([aligner.moves(stretch) for stretch in stretches.take(np.arange(len(stretches.counts)))])
+    return np.bincount(traces[firsts], costs[stretches.ids], size)
+
+
+def _reach(allowed: np.ndarray, distances: np.ndarray) -> float:
+    """The most turns that must be added between two roles; infinite if some role cannot follow another at all."""
+    returns = np.where(allowed, distances.T, np.inf).min(axis=1)
+    return max(distances.max() - 1, returns.max(), 1)
+
+
+class _Aligner:
+    """pm4py's time grows with the graph, so it gets only a stretch's own roles and the shortest ways between them."""
+
+    def __init__(self, allowed: np.ndarray, before: np.ndarray) -> None:
+        self._allowed, self._before = allowed, before
+        self._known: dict[tuple[tuple[int, ...], bytes], int] = {}
+
+    def moves(self, stretch: tuple[int, ...]) -> int:
+        numbers = {role: number for number, role in enumerate(dict.fromkeys(stretch))}
+        if len(numbers) < len(self._allowed):
+            for source, target in dict.fromkeys(combinations(stretch, 2)):
+                for role in self._between(source, target):
+                    numbers.setdefault(role, len(numbers))
+        # Renumbered, stretches of the same shape are the same problem.
+        trace, graph = tuple(numbers[role] for role in stretch), self._allowed[list(numbers)][:, list(numbers)]
+        if (key := (trace, graph.tobytes())) not in self._known:
+            self._known[key] = _align(trace, graph)
+        return self._known[key]
+
+    def _between(self, source: int, target: int) -> list[int]:
+        if self._allowed[source, target]:
+            return []
+        if source == target:
+            ways = [
+                [last, *self._between(source, last)]
+                for last in np.flatnonzero(self._allowed[:, target]).tolist()
+                if self._before[source, last] >= 0
+            ]
+            return min(ways, key=len, default=[])
+        way = []
+        while (target := int(self._before[source, target])) >= 0 and target != source:
+            way.append(target)
+        return way
+
+
+def _align(trace: tuple[int, ...], graph: np.ndarray) -> int:
+    from pm4py.algo.conformance.alignments.dfg.variants import classic
+    from pm4py.objects.log.obj import Trace
+    from pm4py.objects.petri_net.utils.align_utils import STD_MODEL_LOG_MOVE_COST
+
+    edges = dict.fromkeys(map(tuple, np.argwhere(graph).tolist()), 1)
+    anywhere = dict.fromkeys(range(len(graph)), 1)
+    result = classic.apply_trace(Trace([{"concept:name": role} for role in trace]), edges, anywhere, anywhere)
+    return result["cost"] // STD_MODEL_LOG_MOVE_COST

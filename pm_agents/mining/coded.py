@@ -1,0 +1,124 @@
+"""One run's table as integer arrays, each computed once and only when a measure asks for it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from pm_agents.eventlog import columns as c
+from pm_agents.eventlog.order import changes, final_scores, handoff_rows
+from pm_agents.roles import MARKERS
+
+
+@dataclass(frozen=True)
+class Labels:
+    """A text column as numbers: row i holds `names[codes[i]]`. The names are sorted."""
+
+    codes: np.ndarray
+    names: list[str]
+
+    @classmethod
+    def of(cls, column: pd.Series) -> "Labels":
+        codes, names = pd.factorize(column, sort=True)
+        return cls(codes.astype(np.int32), names.tolist())
+
+    def among(self, *names: str) -> np.ndarray:
+        """True for the rows that hold one of `names`."""
+        wanted = set(names)
+        return np.array([name in wanted for name in self.names])[self.codes]
+
+
+@dataclass(frozen=True)
+class Sequences:
+    """The distinct ones among many sequences of numbers, in the order of their first appearance."""
+
+    ids: np.ndarray
+    """For each sequence given, which distinct one it is."""
+    counts: np.ndarray
+    _packed: pa.LargeBinaryArray
+
+    @classmethod
+    def of(cls, codes: np.ndarray, bounds: np.ndarray) -> "Sequences":
+        """Sequence i is `codes[bounds[i]:bounds[i + 1]]`. Arrow compares them as strings of bytes."""
+        buffers = [None, pa.py_buffer(bounds.astype(np.int64) * 4), pa.py_buffer(np.ascontiguousarray(codes, np.int32))]
+        encoded = pa.Array.from_buffers(pa.large_binary(), len(bounds) - 1, buffers).dictionary_encode()
+        ids = encoded.indices.to_numpy()
+        return cls(ids, np.bincount(ids), encoded.dictionary)
+
+    @cached_property
+    def lengths(self) -> np.ndarray:
+        return np.diff(np.frombuffer(self._packed.buffers()[1], np.int64, len(self.counts) + 1)) // 4
+
+    def take(self, ids: np.ndarray) -> list[tuple[int, ...]]:
+        return [tuple(memoryview(packed).cast("i")) for packed in self._packed.take(ids).to_pylist()]
+
+    def most_frequent(self) -> np.ndarray:
+        return np.argsort(-self.counts, kind="stable")
+
+
+class CodedRun:
+    """Arrays have one entry per row of the table, unless they say otherwise."""
+
+    def __init__(self, table: pd.DataFrame) -> None:
+        self.table = table
+        self.name: str = table[c.RUN].iat[0]
+        self.opens_case = changes(table[c.CASE])
+        self.cases = self.opens_case.cumsum(dtype=np.int32) - 1
+        self.bounds = np.append(np.flatnonzero(self.opens_case), len(table))
+        """Case i has the rows from `bounds[i]` up to `bounds[i + 1]`."""
+        self.case_count = len(self.bounds) - 1
+        self.roles = Labels.of(table[c.ROLE])
+        self.senders, self.receivers = handoff_rows(table)
+
+    def numbers(self, column: str) -> np.ndarray | None:
+        """A numeric column with NaN for its gaps, or None if it holds no value."""
+        if column not in self.table:
+            return None
+        values = self.table[column].to_numpy("float64", na_value=np.nan)
+        return None if np.isnan(values).all() else values
+
+    def case_labels(self, column: str) -> Labels:
+        """A column that is the same throughout a case, with one entry per case."""
+        return Labels.of(self.table[column].take(self.bounds[:-1]))
+
+    def texts(self, column: str, rows: np.ndarray) -> list[str]:
+        return self.table[column].take(rows).tolist()
+
+    def count_within_cases(self, flags: np.ndarray) -> np.ndarray:
+        """How many rows of the same case, up to and including this one, are flagged."""
+        running = flags.cumsum(dtype=np.int32)
+        firsts = self.bounds[:-1]
+        return running - (running[firsts] - flags[firsts])[self.cases]
+
+    @cached_property
+    def contributions(self) -> np.ndarray:
+        """True for every turn but START and COMPLETE."""
+        return ~self.roles.among(*MARKERS)
+
+    @cached_property
+    def opens_step(self) -> np.ndarray:
+        """False for a turn that ran in parallel with the one above."""
+        if c.STEP not in self.table:
+            return np.ones(len(self.table), dtype=bool)
+        return self.opens_case | changes(self.table[c.STEP])
+
+    @cached_property
+    def parallel_cases(self) -> np.ndarray:
+        """For each case, whether some of its turns ran in parallel."""
+        return np.bincount(self.cases[~self.opens_step], minlength=self.case_count) > 0
+
+    @cached_property
+    def questions(self) -> np.ndarray:
+        """For each case, its question as a number."""
+        return pd.factorize(self.table[c.QUESTION].take(self.bounds[:-1]))[0].astype(np.int32)
+
+    @cached_property
+    def finals(self) -> np.ndarray:
+        """For each case, its final score."""
+        return final_scores(self.table)
+
+    @cached_property
+    def variants(self) -> Sequences:
+        return Sequences.of(self.roles.codes, self.bounds)

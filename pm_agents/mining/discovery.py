@@ -1,0 +1,80 @@
+"""Everything that `discover` reports, run by run. Runs are never pooled."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from pm_agents.config import Config
+from pm_agents.eventlog import columns as c
+from pm_agents.eventlog.scale import Scale, infer_scale
+from pm_agents.eventlog.table import is_simulated, split_runs
+from pm_agents.mining import patterns
+from pm_agents.mining.coded import CodedRun, Labels
+from pm_agents.mining.conformance import RunCheck
+from pm_agents.mining.estimates import Scores, by_group
+from pm_agents.mining.filters import Filters
+from pm_agents.mining.network import network
+from pm_agents.mining.results import Discovery, EdgeScore, Estimate, ModelStats, RoleStats, RunDiscovery
+from pm_agents.mining.sentences import findings
+from pm_agents.mining.spending import Spending
+from pm_agents.mining.trend import turn_trend
+from pm_agents.roles import COMPLETE, START
+
+_NO_FILTERS = Filters()
+
+
+def discover_table(
+    table: pd.DataFrame,
+    config: Config | None = None,
+    *,
+    edge_score: EdgeScore = "target",
+    filters: Filters = _NO_FILTERS,
+) -> Discovery:
+    """The network, figures and findings of each run that passes the filters, checked against `config` if given."""
+    # A filter must not change the scale: a hard category that never scores above 5 is still out of 10.
+    scales = {name: infer_scale(rows) for name, rows in split_runs(table)}
+    runs = [
+        _discover_run(rows, scales[name], config, edge_score, filters.min_count)
+        for name, rows in split_runs(filters.apply(table))
+    ]
+    return Discovery(runs, edge_score, filters.describe())
+
+
+def _discover_run(
+    table: pd.DataFrame, scale: Scale, config: Config | None, edge_score: EdgeScore, min_count: int
+) -> RunDiscovery:
+    trend = turn_trend(table, scale)
+    run = CodedRun(table)
+    scores, spending = Scores(run, scale), Spending(run)
+    roles = network(scores, spending, run.roles, edge_score)
+    models = network(scores, spending, Labels.of(table[c.MODEL]), edge_score)
+    in_order = sorted(roles.nodes, key=lambda role: (role == COMPLETE) - (role == START))
+    shown = [handoff for handoff in roles.handoffs if handoff.count >= min_count]
+    result = RunDiscovery(
+        name=run.name,
+        cases=run.case_count,
+        events=len(table),
+        simulated=is_simulated(table),
+        scale=scale,
+        scored_by=scores.by,
+        findings=[],
+        density=roles.density,
+        final=Estimate(**by_group(scores.of_finals(np.zeros(run.case_count, np.int32), 1))[0]),
+        handoffs_per_case=patterns.handoffs_per_case(run),
+        roles=[RoleStats(role, **roles.nodes[role]) for role in in_order],
+        handoffs=shown,
+        hidden_handoffs=len(roles.handoffs) - len(shown),
+        models=[ModelStats(model, **figures) for model, figures in models.nodes.items()],
+        model_handoffs=[handoff for handoff in models.handoffs if handoff.count >= min_count],
+        categories=patterns.categories(scores),
+        variant_count=len(run.variants.counts),
+        variants=patterns.top_variants(run),
+        returning_cases=patterns.returning_cases(run),
+        loops=patterns.loops(scores),
+        endings=patterns.endings(run),
+        turns=patterns.score_by_position(scores),
+        totals=spending.totals(),
+        conformance=RunCheck(run, config).summary() if config else None,
+    )
+    return replace(result, findings=findings(result, trend, config))

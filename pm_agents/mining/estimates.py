@@ -1,0 +1,117 @@
+"""Means by group, with intervals that treat the question, and not the turn, as the independent unit."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from scipy import sparse, special
+
+from pm_agents.eventlog import columns as c
+from pm_agents.eventlog.scale import Scale
+from pm_agents.mining.coded import CodedRun
+from pm_agents.mining.results import ScoredBy
+
+Columns = dict[str, np.ndarray]
+"""Figures by field name, each with one entry per group."""
+
+_QUANTILE = 0.975
+
+
+class Scores:
+    """What a run is scored by: its turn scores or, where it has none, each conversation's outcome."""
+
+    def __init__(self, run: CodedRun, scale: Scale) -> None:
+        self.run, self.scale = run, scale
+        self.turns = run.numbers(c.SCORE)
+        self.by: ScoredBy | None = None
+        if self.turns is not None:
+            self.by = "turn"
+        elif not np.isnan(run.finals).all():
+            self.by = "outcome"
+        known = run.finals if self.turns is None else self.turns
+        self._two_valued = bool(((known == scale.low) | (known == scale.high) | np.isnan(known)).all())
+
+    def of_turns(
+        self, groups: np.ndarray, size: int, rows: np.ndarray | slice, also: np.ndarray | None = None
+    ) -> Columns:
+        """The fields of an `Estimate` for each of `size` groups of the turns at `rows`.
+
+        With `also`, each turn counts with the mean of its own score and that of the matching row.
+        """
+        cases = self.run.cases[rows]
+        seen = _sums(groups, size, cases, np.ones(len(groups), dtype=bool))
+        columns = {"count": np.bincount(groups, minlength=size), "cases": np.bincount(seen.indices, minlength=size)}
+        if self.turns is None:
+            cases = np.repeat(np.arange(seen.shape[0]), np.diff(seen.indptr))
+            return columns | self._means(seen.indices, size, self.run.finals[cases], cases)
+        values = self.turns[rows] if also is None else (self.turns[rows] + self.turns[also]) / 2
+        return columns | self._means(groups, size, values, cases)
+
+    def of_finals(self, groups: np.ndarray, size: int) -> Columns:
+        """The same for groups of conversations and their final scores."""
+        counts = np.bincount(groups, minlength=size)
+        return {"count": counts, "cases": counts} | self._means(groups, size, self.run.finals, np.arange(len(groups)))
+
+    def _means(self, groups: np.ndarray, size: int, values: np.ndarray, cases: np.ndarray) -> Columns:
+        if not (known := ~np.isnan(values)).all():
+            groups, values, cases = groups[known], values[known], cases[known]
+        scored = np.bincount(groups, minlength=size)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            mean = np.bincount(groups, values, size) / scored
+            residuals = values - mean[groups]
+            sd = np.sqrt(np.bincount(groups, residuals**2, size) / scored)
+            # The jackknife over questions. The imaginary part counts each question's values in the same pass.
+            cells = _sums(groups, size, self.run.questions[cases], residuals + 1j)
+            questions = np.bincount(cells.indices, minlength=size)
+            shifts = cells.data.real / (scored[cells.indices] - cells.data.imag)
+            variance = np.bincount(cells.indices, shifts**2, size) * (questions - 1) / questions
+            if self._two_valued:
+                low, high = self._wilson(
+                    mean, np.where(variance > 1e-18, np.minimum(sd**2 / variance, scored), questions)
+                )
+            else:
+                # Scores that happen to be equal say nothing about the spread, so they get no interval.
+                margin = np.where(variance > 1e-18, _t_quantiles(questions - 1) * np.sqrt(variance), np.nan)
+                low, high = np.maximum(mean - margin, self.scale.low), np.minimum(mean + margin, self.scale.high)
+        low[questions < 2] = high[questions < 2] = np.nan
+        return {"scored": scored, "mean": mean, "sd": sd, "low": low, "high": high}
+
+    def _wilson(self, mean: np.ndarray, count: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Wilson's interval for a pass rate, which stays wide when every case passed."""
+        width = self.scale.high - self.scale.low
+        rate, weight = (mean - self.scale.low) / width, special.ndtri(_QUANTILE) ** 2 / count
+        margin = np.sqrt(weight * rate * (1 - rate) + weight**2 / 4)
+        low, high = (np.clip((rate + weight / 2 + side * margin) / (1 + weight), 0, 1) for side in (-1, 1))
+        return self.scale.low + width * low, self.scale.low + width * high
+
+
+def _t_quantiles(freedom: np.ndarray) -> np.ndarray:
+    distinct, places = np.unique(freedom, return_inverse=True)
+    return special.stdtrit(distinct, _QUANTILE)[places]
+
+
+def _sums(groups: np.ndarray, size: int, units: np.ndarray, values: np.ndarray) -> sparse.csr_array:
+    """A row per unit and a column per group, with an entry, even a zero, wherever the two meet."""
+    return sparse.csr_array((values, (units, groups)), shape=(units.max(initial=0) + 1, size))
+
+
+def mean_and_total(groups: np.ndarray, size: int, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """By group, over the values that are known. Both are NaN for a group that has none."""
+    if not (known := ~np.isnan(values)).all():
+        groups, values = groups[known], values[known]
+    counts = np.bincount(groups, minlength=size)
+    totals = np.where(counts > 0, np.bincount(groups, values, size), np.nan)
+    return totals / np.maximum(counts, 1), totals
+
+
+def plain(column: np.ndarray) -> list[Any]:
+    """Python values, with None for NaN."""
+    return np.where(np.isnan(column), None, column).tolist() if column.dtype.kind == "f" else column.tolist()  # type: ignore[call-overload]
+
+
+def by_group(columns: Mapping[str, np.ndarray], order: np.ndarray | slice = slice(None)) -> list[dict[str, Any]]:
+    """One set of keyword arguments for each group in `order`."""
+    return [
+        dict(zip(columns, row, strict=True))
+        for row in zip(*(plain(column[order]) for column in columns.values()), strict=True)
+    ]

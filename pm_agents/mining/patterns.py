@@ -1,0 +1,122 @@
+"""The shape of a run's conversations: variants, loops, endings, turn positions and role usage by category."""
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from pm_agents.eventlog import columns as c
+from pm_agents.mining.coded import CodedRun
+from pm_agents.mining.estimates import Scores, by_group, mean_and_total, plain
+from pm_agents.mining.results import CategoryStats, Ending, Estimate, Loop, Spread, TurnStats, Variant
+from pm_agents.roles import COMPLETE, MARKERS
+
+MAX_VARIANTS = 20
+MAX_LOOPS = 10
+"""Of each kind."""
+
+_POSITION_ENDS = np.array([*range(1, 10), *(10 * 2**power for power in range(28))])
+"""Ten positions one by one, then 11-20, 21-40 and so on."""
+
+
+def handoffs_per_case(run: CodedRun) -> Spread:
+    counts = np.bincount(run.cases[run.receivers], minlength=run.case_count)
+    return Spread(run.case_count, float(counts.mean()), float(counts.std()))
+
+
+def top_variants(run: CodedRun) -> list[Variant]:
+    variants = run.variants
+    top = variants.most_frequent()[:MAX_VARIANTS]
+    finals, _ = mean_and_total(variants.ids, len(variants.counts), run.finals)
+    # Variants are numbered as they first appear, so the running maximum finds each one's first case.
+    examples = run.texts(c.CASE, run.bounds[np.searchsorted(np.maximum.accumulate(variants.ids), top)])
+    rows = zip(variants.take(top), variants.counts[top].tolist(), plain(finals[top]), examples, strict=True)
+    return [
+        Variant(tuple(run.roles.names[code] for code in codes), count, count / run.case_count, final, example)
+        for codes, count, final, example in rows
+    ]
+
+
+def returning_cases(run: CodedRun) -> int:
+    turns = _turns_by_role(run, run.cases, run.case_count)
+    return int((turns.max(axis=1).data > 1).sum())
+
+
+def _turns_by_role(run: CodedRun, groups: np.ndarray, size: int) -> sparse.csr_array:
+    """Contributions, with a row per group and a column per role."""
+    places = groups[run.contributions], run.roles.codes[run.contributions]
+    return sparse.csr_array((np.ones(len(places[0]), np.int32), places), shape=(size, len(run.roles.names)))
+
+
+def loops(scores: Scores) -> list[Loop]:
+    run, roles = scores.run, scores.run.roles.codes
+    inner = run.contributions[run.senders] & run.contributions[run.receivers]
+    same = roles[run.senders] == roles[run.receivers]
+    repeats = run.receivers[inner & same]
+    passed_on = np.zeros(len(roles), dtype=bool)
+    passed_on[run.receivers[inner & ~same & (run.receivers - run.senders == 1)]] = True
+    returns = np.flatnonzero(passed_on[2:] & passed_on[1:-1] & (roles[2:] == roles[:-2])) + 2
+
+    found: list[Loop] = []
+    for rows, length in ((repeats, 1), (returns, 2)):
+        width = np.int64(len(run.roles.names))
+        groups, keys = pd.factorize(roles[rows] * width + roles[rows - length + 1], sort=True)
+        if not len(keys):
+            continue
+        figures = scores.of_turns(groups, len(keys), rows)
+        top = np.argsort(-figures["count"], kind="stable")[:MAX_LOOPS]
+        for key, fields in zip(keys[top], by_group(figures, top), strict=True):
+            names = tuple(run.roles.names[code] for code in divmod(key, width)[:length])
+            kind = "repeat" if length == 1 else "ping-pong"
+            found.append(Loop(kind, names, fields["count"], fields["cases"], fields["mean"]))  # type: ignore[arg-type]
+    return sorted(found, key=lambda loop: -loop.count)
+
+
+def unfinished_cases(run: CodedRun) -> np.ndarray | None:
+    """For each case, whether it lacks COMPLETE. None for a log that marks neither starts nor ends."""
+    if not set(MARKERS).intersection(run.roles.names):
+        return None
+    return np.bincount(run.cases[run.roles.among(COMPLETE)], minlength=run.case_count) == 0
+
+
+def endings(run: CodedRun) -> list[Ending]:
+    """By the last role before COMPLETE, which is START where no agent spoke."""
+    rows = np.flatnonzero(~run.roles.among(COMPLETE))
+    rows = rows[np.diff(run.cases[rows], append=-1) != 0]
+    roles, cases, size = run.roles.codes[rows], run.cases[rows], len(run.roles.names)
+    counts = np.bincount(roles, minlength=size)
+    finals = plain(mean_and_total(roles, size, run.finals[cases])[0])
+    unfinished = unfinished_cases(run)
+    stopped = [None] * size if unfinished is None else np.bincount(roles[unfinished[cases]], minlength=size).tolist()
+    return [
+        Ending(run.roles.names[code], int(counts[code]), stopped[code], finals[code])
+        for code in np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
+    ]
+
+
+def score_by_position(scores: Scores) -> list[TurnStats]:
+    """Turns that ran in parallel share a position."""
+    run = scores.run
+    rows = np.flatnonzero(run.contributions)
+    if scores.turns is None or np.isnan(scores.turns[rows]).all():
+        return []
+    positions = np.maximum(run.count_within_cases(run.contributions & run.opens_step)[rows], 1)
+    groups = np.searchsorted(_POSITION_ENDS, positions)
+    lasts = np.minimum(_POSITION_ENDS[: groups.max() + 1], positions.max()).tolist()
+    figures = by_group(scores.of_turns(groups, len(lasts), rows))
+    return [
+        TurnStats(before + 1, last, **fields) for before, last, fields in zip([0, *lasts], lasts, figures, strict=False)
+    ]
+
+
+def categories(scores: Scores) -> list[CategoryStats]:
+    run = scores.run
+    labels = run.case_labels(c.CATEGORY)
+    usage = _turns_by_role(run, labels.codes[run.cases], len(labels.names))
+    roles, turns = [run.roles.names[code] for code in usage.indices], usage.data.tolist()
+    finals = by_group(scores.of_finals(labels.codes, len(labels.names)))
+    return [
+        CategoryStats(
+            name, final["cases"], Estimate(**final), dict(zip(roles[first:end], turns[first:end], strict=True))
+        )
+        for name, final, first, end in zip(labels.names, finals, usage.indptr, usage.indptr[1:], strict=False)
+    ]
