@@ -116,12 +116,15 @@ def render(graph: Graph, kind: str) -> bytes:
     return _draw(to_dot(graph), [kind])[0]
 
 
-def write_graph(graph: Graph, stem: Path) -> list[Path]:
-    """Write `stem` plus `.dot`, `.svg`, `.pdf` and `.png`, from one layout."""
+def graph_files(graph: Graph, stem: str) -> dict[str, bytes]:
+    """The contents of `stem` plus `.dot`, `.svg`, `.pdf` and `.png`, from one layout."""
     source = to_dot(graph)
-    contents: list[str | bytes] = [source, *_draw(source, PICTURES)]
-    paths = [stem.with_name(f"{stem.name}.{kind}") for kind in ("dot", *PICTURES)]
-    return [write_file(path, content) for path, content in zip(paths, contents, strict=True)]
+    contents = [source.encode(), *_draw(source, PICTURES)]
+    return {f"{stem}.{kind}": content for kind, content in zip(("dot", *PICTURES), contents, strict=True)}
+
+
+def write_graph(graph: Graph, stem: Path) -> list[Path]:
+    return [write_file(stem.with_name(name), content) for name, content in graph_files(graph, stem.name).items()]
 
 
 def inline_svg(graph: Graph) -> Markup:

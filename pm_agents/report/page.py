@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import re
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
@@ -14,11 +15,12 @@ from markupsafe import Markup
 from pm_agents.report.terminal import number
 
 ASSETS = Path(__file__).parent / "assets"
+_IMPORT_OR_EXPORT = re.compile(r"^import .*\n|^export ", re.MULTILINE)
 
 
 def render_page(template: str, *, title: str, simulated: bool, scripts: Sequence[str] = (), **context: Any) -> str:
-    """Fill one of `templates/`, which extends `page.html`. `scripts` names files in `assets/` to put inline."""
-    script = "\n".join(asset(name) for name in scripts)
+    """Fill one of `templates/`, which extends `page.html`. `scripts` names modules in `assets/` to join into one."""
+    script = _IMPORT_OR_EXPORT.sub("", "\n".join(asset(name) for name in scripts))
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     policy = f"default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'sha256-{digest}'"
     shell = {"policy": policy, "style": Markup(asset("style.css")), "script": Markup(script)}

@@ -1,0 +1,161 @@
+"""The folder that `discover`, `check` and `demo` write."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import orjson
+import pandas as pd
+
+from pm_agents.errors import PmAgentsError
+from pm_agents.eventlog.table import split_runs
+from pm_agents.files import PathLike, refuse_overwrite, write_file
+from pm_agents.mining.pruning.results import Pruning
+from pm_agents.mining.results import Discovery
+from pm_agents.mining.violations import Conformance
+from pm_agents.records import to_json
+from pm_agents.report import latex
+from pm_agents.report.conversations import Conversations
+from pm_agents.report.graph import graph_files
+from pm_agents.report.page import render_page
+from pm_agents.report.tables import Table, side_by_side
+from pm_agents.report.text import file_names
+from pm_agents.report.view import RunReport, run_reports
+from pm_agents.sheets import csv_text
+
+_SCRIPTS = ("dom.js", "network.js", "tables.js", "inspector.js", "analysis.js", "report.js")
+_CONVERSATION_BYTES = 2_000_000
+_CONVERSATION_BYTES_WITH_TEXT = 20_000_000
+_LISTS = ("roles", "handoffs", "models", "model_handoffs", "categories", "turns", "variants", "loops", "endings")
+_EDGE_SCORES = {"target": "that of the receiver's turn", "mean": "the mean of the sender's and the receiver's turns"}
+_INDEX = "discovery.json"
+
+Files = Iterator[tuple[str, str | bytes]]
+
+
+def write_analysis(
+    folder: Path,
+    table: pd.DataFrame,
+    discovery: Discovery,
+    *,
+    conformance: Conformance | None = None,
+    pruning: Pruning | None = None,
+    extra_files: Mapping[str, str] | None = None,
+    text: bool = False,
+    inputs: Iterable[PathLike] = (),
+) -> list[Path]:
+    """Write the report, figures and tables of `discovery`, which was made from `table`. The report comes first.
+
+    `text` puts questions, messages and the judge's reasons in the report. None of `inputs` is ever replaced. Files of
+    an earlier analysis in the folder are replaced or, unless edited since, removed, so that none outlives its data.
+    """
+    if folder.exists() and not folder.is_dir():
+        raise PmAgentsError(f"{folder}: this is a file. Name a folder to write into.")
+    reports = run_reports(discovery, conformance, pruning)
+    documents = {"check.json": conformance, "prune.json": pruning}
+    files: dict[str, str | bytes] = {
+        "report.html": report_page(table, discovery, reports, text=text),
+        **dict(_figures_and_tables(discovery, reports)),
+        **dict(_sheets(discovery, conformance, pruning)),
+        **{name: to_json(document) for name, document in documents.items() if document},
+        **(extra_files or {}),
+    }
+    files[_INDEX] = to_json(replace(discovery, files=[Path(name) for name in (*files, _INDEX)]))
+    inputs, stale = list(inputs), _unedited(folder)
+    for name in files:
+        refuse_overwrite(folder / name, inputs)
+    written = [write_file(folder / name, content) for name, content in files.items()]
+    for path in stale:
+        if path.name not in files:
+            with suppress(PmAgentsError):
+                refuse_overwrite(path, inputs)
+                path.unlink()
+    return written
+
+
+def report_page(table: pd.DataFrame, discovery: Discovery, reports: Sequence[RunReport], *, text: bool) -> str:
+    tables = dict(split_runs(table))
+    budget = (_CONVERSATION_BYTES_WITH_TEXT if text else _CONVERSATION_BYTES) // len(reports)
+    runs = []
+    for report in reports:
+        selections = [selection for listed in report.tables for selection in listed.selections]
+        evidence = Conversations(tables[report.run.name], text=text).sample(selections, budget)
+        runs.append(report.view() | {"evidence": evidence})
+    return render_page(
+        "report.html",
+        title=reports[0].run.name if len(runs) == 1 else f"{len(runs)} runs",
+        simulated=all(run.simulated for run in discovery.runs),
+        scripts=_SCRIPTS,
+        view={"runs": runs, "tables": [vars(shared) for shared in side_by_side(discovery.runs)]},
+        filters=discovery.filters,
+        edge_score=_EDGE_SCORES[discovery.edge_score],
+    )
+
+
+def _unedited(folder: Path) -> list[Path]:
+    """The files that the folder's last analysis wrote and that nobody has changed. Its index was written last."""
+    try:
+        names = orjson.loads((folder / _INDEX).read_bytes())["files"]
+        written = (folder / _INDEX).stat().st_mtime_ns
+        return [path for path in folder.iterdir() if path.name in names and path.stat().st_mtime_ns <= written]
+    except (OSError, ValueError, LookupError, TypeError):
+        return []
+
+
+def _figures_and_tables(discovery: Discovery, reports: Sequence[RunReport]) -> Files:
+    suffixes = [f"-{name}" for name in file_names(run.name for run in discovery.runs)] if len(reports) > 1 else [""]
+    filtered = f"; filtered to {discovery.filters}" if discovery.filters else ""
+    for report, suffix in zip(reports, suffixes, strict=True):
+        for network in report.networks:
+            stem = "network" if network.kind == "role" else "model-network"
+            yield from graph_files(network.graph(network.drawable), f"{stem}{suffix}").items()
+            if network.main < network.drawable:
+                yield from graph_files(network.graph(network.main), f"main-{stem}{suffix}").items()
+        subject = f": {report.run.name}{' (simulated data)' if report.run.simulated else ''}{filtered}"
+        for table in report.tables:
+            yield f"{table.name}{suffix}.tex", _latex(table, subject)
+    for table in side_by_side(discovery.runs):
+        yield f"{table.name}.tex", _latex(table, filtered)
+
+
+def _latex(table: Table, subject: str) -> str:
+    cut = f"; the first {len(table.rows):,} of {table.total:,}" if table.total > len(table.rows) else ""
+    table = table.for_print()
+    return latex.table(f"{table.title}{subject}{cut}.", table.header, table.rows, left=table.left)
+
+
+def _sheets(discovery: Discovery, conformance: Conformance | None, pruning: Pruning | None) -> Files:
+    """Every figure of the JSON document, unrounded, with a row for each run's item."""
+    sheets: dict[str, list[dict[str, Any]]] = {name: [] for name in ("runs", *_LISTS, "usage")}
+    for run in discovery.runs:
+        label = {"run": run.name} | ({"simulated": run.simulated} if any(r.simulated for r in discovery.runs) else {})
+        document = run.to_dict()
+        for category in document["categories"]:
+            usage, named = category.pop("usage"), label | {"category": category["category"]}
+            sheets["usage"] += [named | {"role": role, "count": count} for role, count in usage.items()]
+        for name in _LISTS:
+            sheets[name] += [label | _flat(item) for item in document.pop(name)]
+        checked = document["conformance"] or {}
+        document["conformance"] = {key: checked[key] for key in ("fitness", "conforming_cases") if key in checked}
+        del document["name"], document["findings"]
+        sheets["runs"].append(label | _flat(document))
+    if conformance:
+        sheets["violations"] = [violation.to_dict() for violation in conformance.violations]
+    if pruning:
+        sheets["candidates"] = [_flat(candidate.to_dict()) for candidate in pruning.candidates]
+    for name, rows in sheets.items():
+        if rows:
+            header = list(dict.fromkeys(key for row in rows for key in row))
+            yield f"{name.replace('_', '-')}.csv", csv_text(header, ([row.get(key) for key in header] for row in rows))
+
+
+def _flat(item: dict[str, Any]) -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in item.items():
+        if isinstance(value, dict):
+            flat |= {f"{key}_{inner}": figure for inner, figure in _flat(value).items()}
+        else:
+            flat[key] = " -> ".join(map(str, value)) if isinstance(value, list) else value
+    return flat

@@ -1,0 +1,175 @@
+"""A run's handoff network, ranked so that every prefix of its edges is a picture worth looking at."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+from pm_agents.eventlog.scale import Scale
+from pm_agents.mining.findings import counted
+from pm_agents.mining.results import Estimate, HandoffStats, NodeStats, RunDiscovery
+from pm_agents.report.colors import RAMP, ColorScale
+from pm_agents.report.graph import Edge, Graph, Node, edge_width, layout
+from pm_agents.roles import COMPLETE, MARKERS, START, Handoff
+
+Kind = Literal["role", "model"]
+Marks = Mapping[Handoff, str]
+"""`forbidden` or `weak`, for the handoffs that are."""
+
+MAX_NODES = 24
+MAX_EDGES = 90
+"""Beyond these a drawing is a hairball, and its layout takes seconds. The tables hold the rest."""
+_CLEAR_EDGES = 26
+_STYLES = {"": "solid", "weak": "dashed", "forbidden": "dotted"}
+
+
+def score_colors(runs: Sequence[RunDiscovery], scale: Scale) -> ColorScale:
+    """One ramp for all runs on `scale`. It spans at least four points in ten, so that small gaps look small."""
+    items: list[Estimate] = [item for run in runs if run.scale == scale for item in (*run.roles, *run.handoffs)]
+    means = [item.mean for item in items if item.mean is not None and item.scored >= 3] or [scale.low, scale.high]
+    step = 10 ** round(math.log10((scale.high - scale.low) / 10))
+    slack = max(0, scale.points(4) - (max(means) - min(means))) / 2
+    low, high = math.floor((min(means) - slack) / step) * step, math.ceil((max(means) + slack) / step) * step
+    return ColorScale(max(low, scale.low), min(high, scale.high))
+
+
+@dataclass(frozen=True)
+class Network:
+    run: RunDiscovery
+    kind: Kind
+    colors: ColorScale
+    marks: Marks
+
+    @cached_property
+    def nodes(self) -> dict[str, NodeStats]:
+        """The nodes to draw: the ends, those of marked handoffs, then the most frequent."""
+        ends = {*MARKERS, *(role for handoff in self.marks for role in (handoff.source, handoff.target))}
+        ranked = sorted(self._all_nodes.items(), key=lambda item: (item[0] not in MARKERS, item[0] not in ends))
+        kept = dict(ranked[:MAX_NODES])
+        return {name: node for name, node in self._all_nodes.items() if name in kept}
+
+    @cached_property
+    def edges(self) -> list[HandoffStats]:
+        """The handoffs among `nodes`: the backbone, then the marked ones, then the others by frequency."""
+        return [*self._backbone.values(), *(edge for edge in self._ranked if edge.handoff not in self._backbone)]
+
+    @property
+    def drawable(self) -> int:
+        return min(len(self.edges), MAX_EDGES)
+
+    @property
+    def main(self) -> int:
+        """How many edges make the first view: as many as stay clear, and every marked one."""
+        needed = len(self._backbone.keys() | {edge.handoff for edge in self.edges if edge.handoff in self.marks})
+        return self.drawable if self.drawable <= _CLEAR_EDGES + 4 else min(max(needed, _CLEAR_EDGES), self.drawable)
+
+    def graph(self, edges: int) -> Graph:
+        """The picture of the first `edges` edges, with a key."""
+        shown = self.edges[:edges]
+        caption = [f"Labels: count{f' · {self._score_name}' if self.run.scored_by else ''}. Width: frequency."]
+        if len(shown) < len(self._all_edges):
+            share = sum(edge.share for edge in shown)
+            caption.append(f"{len(shown)} of {len(self._all_edges):,} handoffs, which carry {share:.0%} of the work.")
+        caption += filter(None, [self._omission, "Simulated data." if self.run.simulated else ""])
+        legend = self.colors.legend(".3g") if self.run.scored_by else []
+        return Graph(
+            self._drawn_nodes,
+            self._drawn_edges[:edges],
+            caption=caption,
+            legend=legend,
+            legend_title=self._score_name.capitalize(),
+            first=START,
+            last=COMPLETE,
+        )
+
+    def view(self) -> dict[str, Any]:
+        """What `network.js` draws. The slider shows a prefix of `edges` on the smallest layout that holds it."""
+        least = min(len(self._backbone), self.main)
+        sizes = sorted({least, self.main, (self.main + self.drawable) // 2, self.drawable})
+        sizes = [size for size in sizes if size in (self.main, self.drawable) or abs(size - self.main) >= 6]
+        bare = [Graph(self._drawn_nodes, self._drawn_edges[:size], first=START, last=COMPLETE) for size in sizes]
+        colors = {"name": self._score_name, "low": self.colors.low, "high": self.colors.high, "ramp": RAMP}
+        return {
+            "kind": self.kind,
+            "nodes": [vars(node) | {"title": node.title} for node in self._drawn_nodes],
+            "edges": [
+                vars(drawn) | {"count": edge.count, "score": self._score(edge), "share": edge.share}
+                for drawn, edge in zip(self._drawn_edges, self.edges, strict=True)
+            ],
+            "layouts": [layout(graph) for graph in bare],
+            "least": least,
+            "main": self.main,
+            "total": len(self._all_edges),
+            "colors": colors if self.run.scored_by else None,
+            "note": self._omission,
+        }
+
+    @cached_property
+    def _all_nodes(self) -> dict[str, NodeStats]:
+        if self.kind == "role":
+            return {node.role: node for node in self.run.roles}
+        return {node.model: node for node in self.run.models}
+
+    @property
+    def _all_edges(self) -> list[HandoffStats]:
+        return self.run.handoffs if self.kind == "role" else self.run.model_handoffs
+
+    @cached_property
+    def _ranked(self) -> list[HandoffStats]:
+        inside = [edge for edge in self._all_edges if edge.source in self.nodes and edge.target in self.nodes]
+        return sorted(inside, key=lambda edge: (edge.handoff not in self.marks, -edge.count))
+
+    @cached_property
+    def _backbone(self) -> dict[Handoff, HandoffStats]:
+        """The most frequent edges that lead from the start to every node, and from every node to the end."""
+        edges = sorted((edge for edge in self._ranked if edge.source != edge.target), key=lambda edge: -edge.count)
+        chosen = {}
+        for root, near, far in ((START, "source", "target"), (COMPLETE, "target", "source")):
+            reached: set[str] = set()
+            for seed in [root] * (root in self.nodes) + [*self.nodes]:
+                reached.add(seed)
+                while edge := next(
+                    (edge for edge in edges if getattr(edge, near) in reached and getattr(edge, far) not in reached),
+                    None,
+                ):
+                    reached.add(getattr(edge, far))
+                    chosen[edge.handoff] = edge
+        return dict(sorted(chosen.items(), key=lambda item: -item[1].count))
+
+    @cached_property
+    def _drawn_nodes(self) -> list[Node]:
+        return [Node(name, self._figures(node), self.colors(node.mean)) for name, node in self.nodes.items()]
+
+    @cached_property
+    def _drawn_edges(self) -> list[Edge]:
+        most = max((edge.count for edge in self.edges), default=1)
+        drawn = []
+        for edge in self.edges:
+            mark = self.marks.get(edge.handoff, "")
+            width = max(edge_width(edge.count, most), 2 if mark else 0)
+            label, color = self._figures(edge), self.colors(edge.mean)
+            drawn.append(Edge(edge.source, edge.target, label, color, width, _STYLES[mark], mark))
+        return drawn
+
+    @property
+    def _omission(self) -> str:
+        total = len(self._all_nodes)
+        return f"{len(self.nodes)} of {counted(total, self.kind)} are drawn." if total > len(self.nodes) else ""
+
+    @property
+    def _score_name(self) -> str:
+        return "mean outcome" if self.run.scored_by == "outcome" else "mean score"
+
+    def _score(self, item: Estimate) -> str:
+        digits = 2 if self.run.scale.high - self.run.scale.low <= 2 else 1
+        return "" if item.mean is None else f"{item.mean:.{digits}f}"
+
+    def _figures(self, item: Estimate) -> str:
+        return " · ".join(filter(None, [f"{item.count:,}", self._score(item)]))
+
+
+def networks(run: RunDiscovery, runs: Sequence[RunDiscovery], marks: Marks) -> list[Network]:
+    """The network of roles and, where there are several base models, theirs. Colours are shared among `runs`."""
+    colors = score_colors(runs, run.scale)
+    return [Network(run, "role", colors, marks), *[Network(run, "model", colors, {})] * (len(run.models) > 1)]

@@ -1,0 +1,136 @@
+"""An analysis as the document that `analysis.js` shows, in the report and in the workbench."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from pm_agents.mining.findings import counted
+from pm_agents.mining.pruning.results import FORBIDDEN, SUSPECT, WEAK, Candidate, Pruning
+from pm_agents.mining.results import Discovery, RunDiscovery
+from pm_agents.mining.sentences import dollars
+from pm_agents.mining.violations import Conformance
+from pm_agents.report.colors import NO_VALUE, RAMP
+from pm_agents.report.network import Marks, Network, networks
+from pm_agents.report.tables import Table, interval, run_tables, turn_label
+from pm_agents.report.terminal import number
+from pm_agents.roles import MARKERS, Handoff
+
+_MORE_CANDIDATES = 40
+_VERDICT_COLORS = {WEAK: RAMP[0], SUSPECT: RAMP[1]}
+
+
+@dataclass(frozen=True)
+class RunReport:
+    """One run of a discovery, with what `check` and `prune` add to it."""
+
+    run: RunDiscovery
+    discovery: Discovery
+    conformance: Conformance | None = None
+    pruning: Pruning | None = None
+
+    @cached_property
+    def marks(self) -> Marks:
+        marks: dict[Handoff, str] = {}
+        if self.conformance:
+            weak = [edge for edge in self.conformance.weak_handoffs if edge.run == self.run.name]
+            marks |= {Handoff(edge.source, edge.target): WEAK for edge in weak}
+        if self.pruning:
+            judged = [edge for edge in self.pruning.candidates if edge.verdict in (WEAK, FORBIDDEN)]
+            marks |= {Handoff(edge.source, edge.target): edge.verdict for edge in judged}
+        if self.run.conformance:
+            marks |= {Handoff(edge.source, edge.target): FORBIDDEN for edge in self.run.conformance.forbidden}
+        return marks
+
+    @cached_property
+    def networks(self) -> list[Network]:
+        return networks(self.run, self.discovery.runs, self.marks)
+
+    @cached_property
+    def tables(self) -> list[Table]:
+        violations = self.conformance.violations if self.conformance else []
+        return run_tables(self.run, self.marks, [found for found in violations if found.run == self.run.name])
+
+    def view(self) -> dict[str, Any]:
+        run = self.run
+        turns = [
+            {"label": turn_label(turn), "count": turn.count, "mean": turn.mean, "low": turn.low, "high": turn.high}
+            for turn in run.turns
+            if turn.mean is not None
+        ]
+        return {
+            "name": run.name,
+            "simulated": run.simulated,
+            "scored": run.scored_by is not None,
+            "scale": run.scale.to_dict(),
+            "findings": self._findings(),
+            "stats": _headline(run),
+            "networks": [network.view() for network in self.networks],
+            "turns": turns,
+            "tables": [vars(table) for table in self.tables],
+            "pruning": self.pruning and pruning_view(self.pruning),
+        }
+
+    def _findings(self) -> list[str]:
+        findings = [finding.text for finding in self.run.findings]
+        if self.pruning:
+            findings += [finding.text for finding in self.pruning.findings]
+        return list(dict.fromkeys(findings))
+
+
+def run_reports(
+    discovery: Discovery, conformance: Conformance | None = None, pruning: Pruning | None = None
+) -> Sequence[RunReport]:
+    return [RunReport(run, discovery, conformance, pruning) for run in discovery.runs]
+
+
+def pruning_view(pruning: Pruning) -> dict[str, Any]:
+    """What `candidatesTable` shows: every proposed handoff, and the first of the other candidates."""
+    listed = pruning.candidates[: len(pruning.proposed) + _MORE_CANDIDATES]
+    bounds = [abs(end) for item in listed for end in (item.low, item.high) if end and math.isfinite(end)]
+    note = f"The adjusted effect on the {pruning.basis}. " * (pruning.method == "adjusted" and bool(bounds))
+    note += "This is a screen on observed data: only pm-agents trial shows what an exclusion causes."
+    if len(listed) < len(pruning.candidates):
+        note += f" pm-agents prune --json lists all {len(pruning.candidates):,} candidates."
+    return {
+        "header": ["Count", "Effect", "95% interval"],
+        "candidates": [_candidate(item) for item in listed],
+        "proposed": [(handoff.source, handoff.target) for handoff in pruning.proposed],
+        "reach": max(bounds, default=1),
+        "note": note,
+    }
+
+
+def _candidate(item: Candidate) -> dict[str, Any]:
+    remark = item.more_questions and f"About {counted(item.more_questions, 'more question')} would settle it."
+    return {
+        **{name: getattr(item, name) for name in ("source", "target", "verdict", "effect", "low", "high")},
+        "color": _VERDICT_COLORS.get(item.verdict, NO_VALUE),
+        "remark": f"Not proposed: {item.blocked}." if item.blocked else remark or None,
+        "cells": [f"{item.count:,}", number(item.effect, "+.2f"), interval(item, "+.2f")],
+    }
+
+
+def _headline(run: RunDiscovery) -> list[tuple[str, str, str]]:
+    """Label, figure and remark."""
+    roles = sum(node.role not in MARKERS for node in run.roles)
+    handoffs = len(run.handoffs) + run.hidden_handoffs
+    stats = [
+        ("Conversations", f"{run.cases:,}", f"{counted(run.events, 'event')}, {counted(run.variant_count, 'variant')}")
+    ]
+    if run.final.mean is not None:
+        remark = "" if run.final.low is None else f"95% interval {interval(run.final)}"
+        stats.append(("Final score", number(run.final.mean), remark))
+    stats.append(("Roles", f"{roles:,}", f"{counted(handoffs, 'distinct handoff')}, density {run.density:.2f}"))
+    stats.append(
+        ("Handoffs per question", number(run.handoffs_per_case.mean, ",.1f"), f"SD {run.handoffs_per_case.sd:,.1f}")
+    )
+    if run.totals.tokens is not None:
+        cost = "" if run.totals.cost is None else dollars(run.totals.cost)
+        stats.append(("Tokens", f"{run.totals.tokens:,.0f}", cost))
+    if summary := run.conformance:
+        stats.append(
+            ("Fitness", f"{summary.fitness:.3f}", f"{summary.conforming_cases:,} of {summary.cases:,} conform")
+        )
+    return stats
