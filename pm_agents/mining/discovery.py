@@ -30,10 +30,11 @@ def discover_table(
     *,
     edge_score: EdgeScore = "target",
     filters: Filters = _NO_FILTERS,
+    scale: Scale | None = None,
 ) -> Discovery:
     """The network, figures and findings of each run that passes the filters, checked against `config` if given."""
     # A filter must not change the scale: a hard category that never scores above 5 is still out of 10.
-    scales = {name: infer_scale(rows) for name, rows in split_runs(table)}
+    scales = {name: scale or infer_scale(rows) for name, rows in split_runs(table)}
     runs = [
         _discover_run(rows, scales[name], config, edge_score, filters.min_count)
         for name, rows in split_runs(filters.apply(table))

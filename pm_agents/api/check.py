@@ -1,0 +1,43 @@
+"""`check`: does a log follow its config?"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from pm_agents.api.analysis import save_analysis, source_files
+from pm_agents.config import ConfigSource, load_config
+from pm_agents.eventlog.options import ReadOptions
+from pm_agents.eventlog.read import LogSource, read_log
+from pm_agents.files import PathLike, refuse_overwrite, write_file
+from pm_agents.mining.conformance import check_table
+from pm_agents.mining.discovery import discover_table
+from pm_agents.mining.filters import Filters
+from pm_agents.mining.violations import Conformance
+
+
+def check(
+    log: LogSource,
+    config: ConfigSource,
+    *,
+    output: PathLike | None = None,
+    petri_net: PathLike | None = None,
+    runs: Sequence[str] = (),
+    reading: ReadOptions | None = None,
+) -> Conformance:
+    """Every violation of `config`, the alignment fitness, and the handoffs that are allowed but weak.
+
+    `output` names a folder for a report whose graph marks both. `petri_net` names a PNML file for what `config` allows.
+    """
+    team, inputs = load_config(config), source_files([log], config, reading)
+    if petri_net is not None:
+        refuse_overwrite(Path(petri_net), inputs)
+    table = Filters(runs).apply(read_log(log, options=reading))
+    result = check_table(table, team)
+    files = []
+    if output is not None:
+        files += save_analysis(Path(output), table, discover_table(table, team), team, result, inputs=inputs)
+    if petri_net is not None:
+        from pm_agents.report.model_files import allowed_pnml
+
+        files.append(write_file(Path(petri_net), allowed_pnml(team)))
+    return replace(result, files=files)

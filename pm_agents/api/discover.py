@@ -1,0 +1,53 @@
+"""`discover`: who hands work to whom, and how well."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import get_args
+
+from pm_agents.api.analysis import save_analysis, source_files
+from pm_agents.config import ConfigSource, load_config
+from pm_agents.errors import PmAgentsError
+from pm_agents.eventlog.options import ReadOptions
+from pm_agents.eventlog.read import LogSource, read_log
+from pm_agents.eventlog.scale import given_scale
+from pm_agents.files import PathLike
+from pm_agents.mining.conformance import check_table
+from pm_agents.mining.discovery import discover_table
+from pm_agents.mining.filters import Filters
+from pm_agents.mining.results import Discovery, EdgeScore
+
+
+def discover(
+    *logs: LogSource,
+    config: ConfigSource | None = None,
+    output: PathLike | None = None,
+    edge_score: EdgeScore = "target",
+    runs: Sequence[str] = (),
+    models: Sequence[str] = (),
+    categories: Sequence[str] = (),
+    min_count: int = 1,
+    scale: tuple[float, float] | None = None,
+    text: bool = False,
+    reading: ReadOptions | None = None,
+) -> Discovery:
+    """The handoff network, figures and findings of each run, checked against `config` if there is one.
+
+    `output` names a folder for the report, pictures, tables and process models; without it none of them is made.
+    `text` puts questions and messages in that report. `scale` is the lowest and highest possible score.
+    """
+    if edge_score not in get_args(EdgeScore):
+        raise PmAgentsError(f"--edge-score is target or mean, not {edge_score!r}.")
+    filters = Filters(runs, models, categories, min_count)
+    team = None if config is None else load_config(config)
+    table = read_log(*logs, options=replace(reading or ReadOptions(), text=text and output is not None))
+    known_scale = given_scale(*scale, table) if scale else None
+    result = discover_table(table, team, edge_score=edge_score, filters=filters, scale=known_scale)
+    if output is None:
+        return result
+    table = filters.apply(table)
+    checked = check_table(table, team) if team else None
+    files = save_analysis(
+        Path(output), table, result, team, checked, text=text, inputs=source_files(logs, config, reading)
+    )
+    return replace(result, files=files)

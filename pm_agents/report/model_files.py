@@ -1,0 +1,74 @@
+"""Process models as PNML and BPMN files."""
+
+from typing import Any
+
+import pandas as pd
+
+from pm_agents.config import Config
+from pm_agents.eventlog.table import is_simulated, split_runs
+from pm_agents.mining.process_model import allowed_net, process_model
+from pm_agents.report.graph import Edge, Graph, Node, layout
+from pm_agents.report.text import file_names, one_line
+
+_SYMBOL = 36
+"""The side of a BPMN event or gateway, in pixels."""
+
+
+def model_files(table: pd.DataFrame, config: Config | None = None) -> dict[str, str]:
+    """Each run's discovered model, and the net of what `config` allows, by file name."""
+    from pm4py.objects.conversion.process_tree.variants import to_bpmn, to_petri_net
+    from pm4py.objects.process_tree.utils.generic import get_leaves
+
+    runs = dict(split_runs(table))
+    files = {"allowed-handoffs.pnml": allowed_pnml(config)} if config else {}
+    for (name, rows), suffix in zip(runs.items(), file_names(runs), strict=True):
+        model = process_model(rows)
+        for leaf in get_leaves(model.tree):
+            leaf.label = leaf.label and one_line(leaf.label)
+        net, *markings = to_petri_net.apply(model.tree)
+        net.name = f"{one_line(name)} ({model.method}{'; simulated data' if is_simulated(rows) else ''})"
+        stem = f"process-model-{suffix}" if len(runs) > 1 else "process-model"
+        files |= {f"{stem}.pnml": _pnml(net, *markings), f"{stem}.bpmn": _bpmn(to_bpmn.apply(model.tree))}
+    return files
+
+
+def allowed_pnml(config: Config) -> str:
+    net, *markings = allowed_net(config)
+    for transition in net.transitions:
+        transition.label = transition.label and one_line(transition.label)
+    return _pnml(net, *markings)
+
+
+def _pnml(net: Any, *markings: Any) -> str:
+    from pm4py.objects.petri_net.exporter.variants import pnml
+
+    return pnml.export_petri_as_string(net, *markings).decode()
+
+
+def _bpmn(model: Any) -> str:
+    """With coordinates, without which BPMN editors show nothing. pm4py's own layout needs a system Graphviz."""
+    from pm4py.objects.bpmn.exporter.variants import etree
+    from pm4py.objects.bpmn.obj import BPMN
+
+    nodes = sorted(model.get_nodes(), key=lambda node: node.get_name())
+    flows, is_task = list(model.get_flows()), [isinstance(node, BPMN.Task) for node in nodes]
+    boxes = [
+        Node(node.get_id(), label=node.get_name(), detail=" ")
+        if task
+        else Node(node.get_id(), label="", shape="circle")
+        for node, task in zip(nodes, is_task, strict=True)
+    ]
+    arrows = [Edge(flow.get_source().get_id(), flow.get_target().get_id()) for flow in flows]
+    placed, places = layout(Graph(boxes, arrows, direction="LR")), model.get_layout()
+    for node, task, (x, y, *size) in zip(nodes, is_task, placed["nodes"], strict=True):
+        width, height = size if task else (_SYMBOL, _SYMBOL)
+        place = places.get(node)
+        place.set_x(x - width // 2)
+        place.set_y(y - height // 2)
+        place.set_width(width)
+        place.set_height(height)
+    for flow, (curve, tip, _) in zip(flows, placed["edges"], strict=True):
+        places.get(flow).del_waypoints()
+        for point in (*curve[:-1:3], tip):
+            places.get(flow).add_waypoint(tuple(point))
+    return etree.get_xml_string(model).decode()
