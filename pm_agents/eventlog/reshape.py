@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,6 @@ from pm_agents.errors import LogError, did_you_mean
 from pm_agents.eventlog import columns as c
 from pm_agents.eventlog.options import ReadOptions
 from pm_agents.eventlog.order import case_numbers
-from pm_agents.eventlog.traces.turns import LINK
 from pm_agents.roles import MARKERS
 
 log = logging.getLogger("pm_agents")
@@ -35,11 +35,16 @@ def reshape(table: pd.DataFrame, options: ReadOptions) -> pd.DataFrame:
     return _collapsed(table, options.collapse) if options.collapse else table
 
 
+@lru_cache
+def name_pattern(pattern: str) -> re.Pattern[str]:
+    """Only `*` is special, since labels are full of brackets."""
+    return re.compile(".*".join(map(re.escape, re.split(r"\*+", pattern))), re.DOTALL)
+
+
 def _matching(pattern: str, roles: Iterable[str], option: str) -> list[str]:
-    """The roles that `pattern` names. Only `*` is special, and START and COMPLETE are never meant."""
+    """The roles that `pattern` names. START and COMPLETE are never meant."""
     roles = [role for role in roles if role not in MARKERS]
-    expression = re.compile(".*".join(map(re.escape, re.split(r"\*+", pattern))), re.DOTALL)
-    if matches := list(filter(expression.fullmatch, roles)):
+    if matches := list(filter(name_pattern(pattern).fullmatch, roles)):
         return matches
     raise LogError(f"{option} {pattern}: no role in the log has that name. {did_you_mean(pattern.strip('*'), roles)}")
 
@@ -62,7 +67,7 @@ def _collapsed(table: pd.DataFrame, hubs: Sequence[str]) -> pd.DataFrame:
     cases = case_numbers(table)
     heirs = pd.Series(np.where(kept, kept.cumsum() - 1, np.nan))
     heirs = heirs.groupby(cases).bfill().fillna(heirs.groupby(cases).ffill())
-    result = table[kept].drop(columns=LINK, errors="ignore").reset_index(drop=True)
+    result = table[kept].drop(columns=c.LINK, errors="ignore").reset_index(drop=True)
     for overhead, own in _OVERHEAD.items():
         parts = [table[name].mask(kept) for name in own if name in table]
         if parts := [*parts, table[overhead]] if overhead in table else parts:

@@ -39,9 +39,9 @@ def test_speaker_selection_is_overhead():
 
 
 def test_delegation_is_told_from_handoff():
-    links = read_log(RECORDED / "agents-sdk-delegation.jsonl")["link"]
+    links = read_log(RECORDED / "agents-sdk-delegation.jsonl")[c.LINK]
     assert links.tolist() == ["handoff", "delegation", "return", "delegation", "delegation", "return"]
-    assert "link" not in read_log(RECORDED / "agents-sdk-handoffs.jsonl")
+    assert c.LINK not in read_log(RECORDED / "agents-sdk-handoffs.jsonl")
 
 
 def test_who_and_when(data):

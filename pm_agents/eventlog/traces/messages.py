@@ -1,7 +1,6 @@
 """Lists of messages: AutoGen's, AG2's, LangChain's and plain ones. Each list is one conversation."""
 
 from collections import Counter
-from collections.abc import Collection
 from typing import Any
 
 import msgspec
@@ -27,7 +26,8 @@ LIST_KEYS = ("messages", "history", "chat_history", "message_thread")
 SPEECH, TASK, SIDE, TOOL, SETUP = "speech", "task", "side", "tool", "setup"
 
 _SPEAKER_KEYS = ("source", "name", "agent", "agent_name", "speaker", "sender", "author", "from")
-_CONTENT_KEYS = ("content", "text", "message", "value")
+_CONTENT_KEYS = ("content", "text", "message", "parts", "value")
+_TELLING_PAIRS = ({"lc", "kwargs"}, {"type", "data"}, {"type", "content"}, {"role", "name"}, {"from", "value"})
 _TIME_KEYS = ("created_at", "timestamp", "time")
 _ROLES = {
     **dict.fromkeys(("system", "developer", "remove"), SETUP),
@@ -61,11 +61,9 @@ class Message(msgspec.Struct):
         return [str(mapping(mapping(call).get("function") or call).get("name")) for call in calls]
 
 
-def is_message(keys: Collection[str]) -> bool:
-    if "role" in keys or ("lc" in keys and "kwargs" in keys) or ("type" in keys and "data" in keys):
-        return True
-    spoken = any(key in keys for key in (*_CONTENT_KEYS[:3], "models_usage"))
-    return (spoken and any(key in keys for key in (*_SPEAKER_KEYS, "type"))) or {"from", "value"} <= set(keys)
+def is_message(keys: set[str]) -> bool:
+    said = keys & {"content", "text", "message", "parts", "tool_calls", "models_usage"}
+    return bool(said and keys & {"role", *_SPEAKER_KEYS}) or any(pair <= keys for pair in _TELLING_PAIRS)
 
 
 def parse(item: Any, speaker_key: str | None = None) -> Message:
@@ -94,7 +92,7 @@ def parse(item: Any, speaker_key: str | None = None) -> Message:
         message.kind = by_role
     elif speaker and speaker.lower() in (*USERS, "system"):
         message.kind = _ROLES[speaker.lower()]
-    elif not speaker and by_role is None:
+    elif not speaker and role not in _ROLES:  # `Assistant` is a name; `assistant` is none.
         message.speaker = role
     return message
 

@@ -55,7 +55,7 @@ def read_traces(path: Path, options: ReadOptions) -> pd.DataFrame:
         run = path.resolve().name if path.is_dir() else source.stem(path)
         table = table_of(conversations, run, options.model or c.UNKNOWN)
     if unread:
-        names = ", ".join(str(file.relative_to(path)) for file in unread[:5]) + (", ..." if unread[5:] else "")
+        names = ", ".join(str(file.relative_to(path)) for file in unread[:3]) + (", ..." if unread[3:] else "")
         sorter.skipped[f"files that hold no traces ({names})"] = len(unread)
     if skipped := _listed(sorter.skipped):
         log.warning("%s: %s", path, skipped.strip())

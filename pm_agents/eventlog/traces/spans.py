@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
-from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 import msgspec
@@ -10,6 +9,7 @@ import msgspec
 from pm_agents.eventlog import columns as c
 from pm_agents.eventlog.fields import chosen_columns
 from pm_agents.eventlog.options import ReadOptions
+from pm_agents.eventlog.reshape import name_pattern
 from pm_agents.eventlog.traces.values import first, label, mapping
 
 # What a span is.
@@ -154,7 +154,7 @@ class SpanStore:
 
     def _mark_chosen_agent(self, span: Span, attributes: Mapping[str, Any]) -> None:
         if self.options.agent_spans:
-            chosen = any(fnmatchcase(span.name, name.replace("[", "[[]")) for name in self.options.agent_spans)
+            chosen = any(name_pattern(name).fullmatch(span.name) for name in self.options.agent_spans)
             span.role = (span.role or span.name) if chosen else None
             span.kind = CALL if span.kind == CALL else AGENT if chosen else OTHER
         if self._role_key and (role := label(attributes.get(self._role_key))):

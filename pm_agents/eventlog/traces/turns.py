@@ -13,9 +13,8 @@ from pm_agents.eventlog import columns as c
 from pm_agents.eventlog.order import positions
 from pm_agents.eventlog.table import build_table
 
-LINK = "link"
-"""How a turn got control, in traces that have nested agents."""
 HANDOFF, DELEGATION, RETURN = "handoff", "delegation", "return"
+"""How a turn got control."""
 
 
 class Turn(msgspec.Struct, gc=False):
@@ -70,7 +69,7 @@ _OF_TURN = {
         name: (name, _WHOLE) for name in (c.INPUT_TOKENS, c.OUTPUT_TOKENS, c.CALLS, c.SELECTOR_CALLS, c.SELECTOR_TOKENS)
     },
     **{name: (name, _REAL) for name in (c.COST, c.SELECTOR_COST, c.SCORE)},
-    **{name: (name, _TEXT) for name in (c.REASON, c.MESSAGE, LINK)},
+    **{name: (name, _TEXT) for name in (c.REASON, c.MESSAGE, c.LINK)},
 }
 
 
@@ -85,8 +84,8 @@ def table_of(conversations: Sequence[Conversation], run: str, model: str) -> pd.
                 columns[column] = values if records is turns else values.take(cases)
     events = pa.table(columns).to_pandas(types_mapper={_WHOLE: pd.Int64Dtype()}.get)
     events[c.TURN] = positions(cases)
-    if (events[LINK] == HANDOFF).all():
-        del events[LINK]
+    if (events[c.LINK] == HANDOFF).all():
+        del events[c.LINK]
     if (parallel := np.fromiter(map(attrgetter("parallel"), turns), bool)).any():
         events[c.STEP] = (~parallel).cumsum()
     return build_table(events, run=run, model=model)

@@ -15,6 +15,14 @@ from pathlib import Path
 
 os.environ.update(LANGSMITH_TRACING="false", LANGCHAIN_TRACING_V2="false", OPENAI_API_KEY="none", NO_PROXY="127.0.0.1")
 
+
+def stay_on_loopback(event, arguments):
+    if event == "socket.getaddrinfo" and arguments[0] not in ("127.0.0.1", b"127.0.0.1"):
+        raise RuntimeError(f"a library tried to reach {arguments[0]}")
+
+
+sys.addaudithook(stay_on_loopback)
+
 TASK = "What is 6 x 7?"
 HERE = Path(__file__).parent
 
@@ -44,9 +52,12 @@ class Stub:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         self.url = f"http://127.0.0.1:{server.server_port}/v1"
 
+    def speaker_of(self, prompt):
+        named = re.match(r"You are (\w+)\.", prompt)
+        return named[1] if named else "selector"
+
     def reply(self, request):
-        named = re.match(r"You are (\w+)\.", str(request["messages"][0]["content"]))
-        speaker = named[1] if named else "selector"
+        speaker = self.speaker_of(str(request["messages"][0]["content"]))
         self.calls += 1
         answer, tokens = self.script[speaker].pop(0), [100 + 7 * self.calls, 10 + self.calls]
         if speaker != "selector":

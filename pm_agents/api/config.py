@@ -1,0 +1,77 @@
+"""`config derive` and `config export`."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from pm_agents.config import Config, ConfigSource, config_path, load_config
+from pm_agents.errors import PmAgentsError
+from pm_agents.eventlog.options import ReadOptions
+from pm_agents.files import PathLike, refuse_overwrite, write_file
+from pm_agents.frameworks import portable
+from pm_agents.records import PYTHON_ONLY, Record, to_json
+
+if TYPE_CHECKING:
+    from pm_agents.eventlog.read import LogSource
+
+Form = Literal["personas", "successors"]
+
+
+@dataclass(frozen=True)
+class DerivedConfig(Record):
+    config: Config
+    file: Path | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        """The config itself, so that the document can be saved and used as one."""
+        return self.config.to_dict()
+
+
+@dataclass(frozen=True)
+class ExportedConfig(Record):
+    personas: dict[str, str]
+    rules: list[str]
+    successors: dict[str, list[str]]
+    """For every role, the roles that may speak next."""
+    max_rounds: int
+    text: str = field(metadata=PYTHON_ONLY)
+    """The form that was asked for, as it is printed or written."""
+    file: Path | None = None
+
+
+def config_derive(
+    *logs: "LogSource", only_seen: bool = False, reading: ReadOptions | None = None, output: PathLike | None = None
+) -> DerivedConfig:
+    """A config with the logs' roles, to which they conform. `only_seen` excludes every handoff that they lack.
+
+    The descriptions are placeholders, meant to be edited, so an `output` that holds another config is not replaced.
+    """
+    from pm_agents.eventlog.read import read_log
+    from pm_agents.frameworks.derive import derive_config
+
+    config = derive_config(read_log(*logs, options=reading), only_seen=only_seen)
+    if output is None:
+        return DerivedConfig(config)
+    path, text = Path(output), config.to_json()
+    if path.is_file() and path.read_bytes() not in (b"", text.encode()):
+        raise PmAgentsError(f"{path}: this file exists, and may hold your edits. Remove it, or choose another name.")
+    return DerivedConfig(config, write_file(path, text))
+
+
+def config_export(config: ConfigSource, *, form: Form | None = None, output: PathLike | None = None) -> ExportedConfig:
+    """A config as personas and routing rules to paste, or as a JSON map of allowed successors.
+
+    `form` defaults to `successors` where `output` ends in `.json`, and to `personas` otherwise.
+    """
+    team, path = load_config(config), None if output is None else Path(output)
+    successors = portable.successor_map(team)
+    form = form or ("successors" if path and path.suffix.lower() == ".json" else "personas")
+    if form not in ("personas", "successors"):
+        raise PmAgentsError(f"There is no form {form!r}. Use personas or successors.")
+    text = portable.paste_text(team) if form == "personas" else to_json(successors).decode()
+    if path:
+        refuse_overwrite(path, [config_path(config)] if isinstance(config, str | Path) else [])
+        write_file(path, text)
+    return ExportedConfig(
+        portable.personas(team), portable.routing_rules(team), successors, team.max_rounds, text, path
+    )

@@ -1,0 +1,1 @@
+"""A config for other frameworks and hosted products."""

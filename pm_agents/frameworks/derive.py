@@ -1,0 +1,58 @@
+"""A starting config for a team that is known only from its log."""
+
+import numpy as np
+import pandas as pd
+
+from pm_agents.config import Config, parse_config
+from pm_agents.errors import LogError
+from pm_agents.eventlog import columns as c
+from pm_agents.eventlog.order import case_numbers, changes, handoff_rows
+from pm_agents.roles import MARKERS, RESERVED
+
+
+def derive_config(table: pd.DataFrame, *, only_seen: bool = False) -> Config:
+    """The log's roles in order of appearance, under the tightest limits that every conversation in it keeps.
+
+    With `only_seen`, each handoff that the log does not show is excluded.
+    """
+    spoken = ~table[c.ROLE].isin(MARKERS).to_numpy()
+    turns = table[spoken]
+    if turns.empty:
+        return parse_config({"max_iterations": 1, "agents": []})
+    roles = list(turns[c.ROLE].unique())
+    if reserved := next((role for role in roles if role.strip().upper() in RESERVED), None):
+        raise LogError(f"A config cannot have a role named {reserved!r}. Rename it with --merge '{reserved}=NAME'.")
+    rounds = _opens_round(turns)
+    models = turns[[c.ROLE, c.MODEL]].drop_duplicates()
+    models = models[models[c.MODEL] != c.UNKNOWN]
+    own = dict(models.drop_duplicates(c.ROLE, keep=False).to_numpy()) if models[c.MODEL].nunique() > 1 else {}
+    agents = [
+        {"name": role, "description": f"You are the {role} of a team of agents."}
+        | ({"model": own[role]} if role in own else {})
+        for role in roles
+    ]
+    excluded = []
+    if only_seen:
+        codes = pd.Index(roles).get_indexer(table[c.ROLE])
+        seen = np.zeros((len(roles) + 1,) * 2, dtype=bool)  # START and COMPLETE have the code -1.
+        seen[tuple(codes[rows] for rows in handoff_rows(table))] = True
+        excluded = [[roles[source], roles[target]] for source, target in np.argwhere(~seen[:-1, :-1])]
+    longest = np.bincount(case_numbers(turns), rounds).max()
+    if c.ROUND in turns and turns[c.ROUND].notna().any():
+        longest = max(longest, turns[c.ROUND].max())
+    return parse_config(
+        {
+            "max_iterations": int(longest) + 1,
+            "single_agent_per_iteration": bool(rounds.all()),
+            "agents": agents,
+            "excluded_handoffs": excluded,
+        }
+    )
+
+
+def _opens_round(turns: pd.DataFrame) -> np.ndarray:
+    """Where a log has no rounds, each step counts as one."""
+    opens = changes(turns[c.STEP]) if c.STEP in turns else np.ones(len(turns), dtype=bool)
+    if c.ROUND in turns:
+        opens = np.where(turns[c.ROUND].notna(), changes(turns[c.ROUND]), opens)
+    return opens | changes(turns[c.CASE])

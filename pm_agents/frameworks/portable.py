@@ -1,0 +1,45 @@
+"""A config as text to paste into a hosted product, and as a map of allowed successors."""
+
+from pm_agents.config import Config
+
+
+def successor_map(config: Config) -> dict[str, list[str]]:
+    """For every role, the roles that may speak next. Any role may open or end a conversation."""
+    return {role: config.allowed_after(role) for role in config.roles}
+
+
+def personas(config: Config) -> dict[str, str]:
+    """Each role's instructions. They hold its own routing rule, for products that have no shared prompt."""
+    result = {}
+    for agent in config.agents:
+        allowed = config.allowed_after(agent.name)
+        banned = [role for role in config.roles if role not in allowed]
+        rule = f"Never hand over to {_either(banned)}." if allowed else "Hand over to no one: the final answer is next."
+        result[agent.name] = f"{agent.description}\n{rule}" if banned else agent.description
+    return result
+
+
+def routing_rules(config: Config) -> list[str]:
+    """What the selector enforces here, as instructions for whoever leads the team elsewhere."""
+    if not config.max_rounds:
+        return ["Answer directly, without calling on any agent."]
+    pace = "one agent" if config.single_agent_per_iteration else "one or more agents"
+    rules = [
+        f"The team is: {', '.join(config.roles)}.",
+        f"In each round, call on {pace} whose contribution would improve the answer most. Any agent may go first.",
+    ]
+    for role, allowed in successor_map(config).items():
+        if banned := [other for other in config.roles if other not in allowed]:
+            rules.append(f"Directly after {role}, never call on {_either(banned)}.")
+    rounds = f"{config.max_rounds} round{'s' * (config.max_rounds > 1)}"
+    return [*rules, f"Write the final answer as soon as the contributions suffice, and after {rounds} at the latest."]
+
+
+def paste_text(config: Config) -> str:
+    blocks = [f"## Persona: {name}\n\n{text}" for name, text in personas(config).items()]
+    rules = "\n".join(f"{number}. {rule}" for number, rule in enumerate(routing_rules(config), 1))
+    return "\n\n".join([*blocks, f"## Routing rules\n\n{rules}"]) + "\n"
+
+
+def _either(roles: list[str]) -> str:
+    return " or ".join(filter(None, [", ".join(roles[:-1]), *roles[-1:]]))
