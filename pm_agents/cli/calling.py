@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -21,6 +22,9 @@ def _option(name: str, metavar: str, text: str, *, default: bool = False) -> Any
 
 MaxCalls = Annotated[int | None, _option("--max-calls", "N", "Stop after this many calls, retries included.")]
 MaxCost = Annotated[float | None, _option("--max-cost", "USD", "Stop at this cost.")]
+Skills = Annotated[
+    Path | None, typer.Option("--skills", metavar="LIBRARY", help="Follow a matching skill in place of the selector.")
+]
 
 
 def model_options(

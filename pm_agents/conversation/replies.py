@@ -13,8 +13,8 @@ _THINKING = re.compile(r"\s*<(think|thinking|reasoning)>.*?(</\1>|\Z)", re.DOTAL
 _OPENING = re.compile(r"[\[{]")
 _DECODER = json.JSONDecoder(strict=False)
 _MOST_OPENINGS = 200
-_PICK_KEYS = ("next", "next_agent", "next_agents", "next_speaker", "agent", "agents", "speaker", "role", "roles")
-_PICK_KEYS += ("name", "id", "choice", "pick", "selected", "selection")  # type: ignore[assignment]
+_PICK_KEYS = ["next", "next_agent", "next_agents", "next_speaker", "agent", "agents", "speaker", "role", "roles"]
+_PICK_KEYS += ["name", "id", "choice", "pick", "selected", "selection"]
 _SCORE_KEYS = ("score", "evaluation", "grade", "rating")
 _REASON_KEYS = ("reason", "explanation", "reasoning", "rationale", "justification")
 

@@ -73,6 +73,15 @@ class RunFolder(Journal):
         """The team of a `run`. In other kinds of folder, each conversation may have its own."""
         return parse_config(self.settings["config"], self.path / HEADER) if "config" in self.settings else None
 
+    @property
+    def imported(self) -> bool:
+        """Whether it holds verdicts on a log from elsewhere, and no conversations of its own."""
+        return self.kind == "judge"
+
+    def owns(self, path: Path) -> bool:
+        """Whether `path` is one of the files that make up the run."""
+        return any(path.resolve() == (self.path / name).resolve() for name in (HEADER, JOURNAL, IMPORTED))
+
     def begin(self, job: Conversation) -> Conversation:
         question = job.question
         if self.questions.get(question.id, question) != question:

@@ -3,8 +3,9 @@
 from statistics import fmean
 from typing import Any
 
+from pm_agents.errors import LogError, did_you_mean
 from pm_agents.eventlog.runs.conversation import Conversation
-from pm_agents.eventlog.runs.entries import FREE, Entry, Judge, Question, Usage, Verdict
+from pm_agents.eventlog.runs.entries import BENCHMARK, FREE, Entry, Judge, Question, Usage, Verdict, is_sim
 
 
 class Journal:
@@ -43,6 +44,20 @@ class Journal:
         """The score of the final answer, averaged over samples; None where it is missing."""
         samples = self.grades(judge, conversation.id).get(conversation.final_position)
         return fmean([score for score, _ in samples.values()]) if samples and conversation.final else None
+
+    def choose_judge(self, name: str | None = None) -> Judge | None:
+        """The judge called `name`. By default a real one before a simulated one, then whoever graded most events."""
+        judges = {judge.name: judge for judge in self.verdicts}
+        if name is None:
+            return max(judges.values(), key=self._preference) if len(judges) > 1 else next(iter(judges.values()), None)
+        found = judges.get(name) or next((judge for judge in judges.values() if judge.model == name), None)
+        if found is None:
+            raise LogError(f"{self.name}: no scores by the judge {name!r}. {did_you_mean(name, judges)}")
+        return found
+
+    def _preference(self, judge: Judge) -> tuple[bool, bool, bool, int]:
+        graded = sum(len(self.grades(judge, case)) for case in self.verdicts[judge])
+        return graded > 0, not is_sim(judge.model), judge.protocol != BENCHMARK, graded
 
     @property
     def usage(self) -> Usage:

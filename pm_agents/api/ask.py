@@ -1,0 +1,111 @@
+"""`ask`: one question to a team."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from pm_agents.api.run import routing
+from pm_agents.config import ConfigSource, load_config
+from pm_agents.conversation.connect import check_key, connect, run_sync
+from pm_agents.conversation.grading import case_of
+from pm_agents.conversation.images import read_image
+from pm_agents.conversation.judging import judge_case
+from pm_agents.conversation.loop import Listener, converse
+from pm_agents.conversation.options import ModelOptions
+from pm_agents.conversation.questions import IMAGE_TASK, QuestionError, text_id, tidy
+from pm_agents.eventlog.runs.conversation import Conversation
+from pm_agents.eventlog.runs.entries import Judge, Question, Rejection, Usage, is_sim
+from pm_agents.eventlog.runs.folder import RunFolder, open_run
+from pm_agents.eventlog.runs.journal import Journal
+from pm_agents.experiments.outputs import write_event_logs
+from pm_agents.files import PathLike
+from pm_agents.records import PYTHON_ONLY, Record
+
+
+@dataclass(frozen=True)
+class AgentAnswer(Record):
+    iteration: int
+    agent: str
+    content: str
+    score: float | None
+
+
+@dataclass(frozen=True)
+class Answer(Record):
+    final_answer: str
+    agent_answers: list[AgentAnswer]
+    score: float | None
+    """The judge's, if one was named."""
+    truncated: bool
+    """The final answer was cut off at the token limit."""
+    repairs: int
+    """Picks of the selector that were not followed."""
+    skill: str | None
+    """The skill that routed it, if any did."""
+    simulated: bool
+    usage: Usage
+    conversation: Conversation = field(repr=False, metadata=PYTHON_ONLY)
+
+
+def ask(
+    config: ConfigSource,
+    prompt: str,
+    *,
+    images: Sequence[PathLike] = (),
+    skills: PathLike | None = None,
+    calling: ModelOptions | None = None,
+    output: PathLike | None = None,
+    listener: Listener | None = None,
+) -> Answer:
+    """Put one question to a team. `output` is a run folder, to which each question is added.
+
+    `listener` receives every decision, piece of text and turn as it arrives.
+    """
+    team, options = load_config(config), calling or ModelOptions()
+    if not (tidy(prompt) or images):
+        raise QuestionError("The question is empty. Give it after the config, in --prompt-file or on standard input.")
+    question = Question("", tidy(prompt) or IMAGE_TASK, images=tuple(read_image(Path(path)) for path in images))
+    question = replace(question, id=text_id(question))
+    job = Conversation(question.id, question, team, options.team_model)
+    check_key(options)
+    router, routed = routing(skills, [job], options)
+    judge = Judge(options.judge_model) if options.judge_model else None
+    settings = options.settings() | {"config": team.to_dict()} | routed
+    opened: AbstractContextManager[Journal] = nullcontext(Journal())
+    if output is not None:
+        opened = open_run(output, "chat", settings, server=options.server)
+
+    async def talk(journal: Journal) -> tuple[Conversation, Usage]:
+        # Asking again gives a new answer, but one that broke off is taken up where it stopped.
+        done = sum(bool(old.final) and old.question.id == question.id for old in journal.conversations.values())
+        job.id += f"#{done + 1}" if done else ""
+        async with connect(options, config=team) as caller:
+            conversation = await converse(job, caller, journal, router=router, listener=listener)
+            if judge:
+                await judge_case(case_of(conversation), judge, caller, journal, at_once=True)
+        return conversation, caller.usage
+
+    with opened as journal:
+        conversation, usage = run_sync(talk(journal))
+        if isinstance(journal, RunFolder):
+            write_event_logs(journal)
+    assert conversation.final
+    scores = (
+        {place: samples[1][0] for place, samples in journal.grades(judge, conversation.id).items()} if judge else {}
+    )
+    answers = [
+        AgentAnswer(turn.round, turn.role, turn.text, scores.get(place))
+        for place, turn in enumerate(conversation.turns, 1)
+    ]
+    return Answer(
+        final_answer=conversation.final.text,
+        agent_answers=answers,
+        score=scores.get(conversation.final_position),
+        truncated=conversation.final.truncated,
+        repairs=sum(isinstance(entry, Rejection) for entry in conversation.entries),
+        skill=conversation.labels.get("skill"),
+        simulated=is_sim(conversation.model),
+        usage=usage,
+        conversation=conversation,
+    )

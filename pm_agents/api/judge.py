@@ -1,0 +1,158 @@
+"""`judge`: score the turns and final answers of a run, or of any log that has text."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pm_agents.conversation.caller import Budget
+from pm_agents.conversation.connect import check_key, connect, run_sync
+from pm_agents.conversation.grading import Case, case_of
+from pm_agents.conversation.judging import gradable, judge_case
+from pm_agents.conversation.options import ModelOptions
+from pm_agents.errors import LogError, PmAgentsError
+from pm_agents.eventlog.options import ReadOptions
+from pm_agents.eventlog.runs.entries import BENCHMARK, BLIND, JOINT, PROTOCOLS, Judge, Usage, is_sim
+from pm_agents.eventlog.runs.folder import HEADER, IMPORTED, LOCK, RunFolder, is_run_folder, load_run, open_run
+from pm_agents.experiments.agreement import Agreement, agreements
+from pm_agents.experiments.batch import OnProgress, work_through
+from pm_agents.experiments.outputs import write_event_logs
+from pm_agents.experiments.scores import Scores, summarise_scores
+from pm_agents.files import PathLike, atomic_path
+from pm_agents.report.text import file_names
+
+if TYPE_CHECKING:
+    from pm_agents.eventlog.read import LogSource
+
+
+@dataclass(frozen=True)
+class Judgement(Scores):
+    cases: int
+    unanswered: int
+    """Failed and unfinished conversations, which have no scores."""
+    calls: int
+    stopped: str | None
+    agreement: list[Agreement]
+    usage: Usage
+    simulated: bool
+    output: Path
+    """The run folder that holds the scores, which is a log for every command."""
+
+
+def judge(
+    log: "LogSource",
+    *,
+    protocol: str = BLIND,
+    rubric: str | None = None,
+    samples: int = 1,
+    finals_only: bool = False,
+    last_is_final: bool = False,
+    max_calls: int | None = None,
+    max_cost: float | None = None,
+    calling: ModelOptions | None = None,
+    reading: ReadOptions | None = None,
+    output: PathLike | None = None,
+    on_progress: OnProgress | None = None,
+) -> Judgement:
+    """Add one judge's scores beside any others. `rubric` is its text. The same call resumes.
+
+    A run folder gets the scores itself, unless `output` names a copy. Any other log is left as it is, and a scored
+    copy goes to the folder `output`, by default `logs/NAME-judged`.
+    """
+    _check(protocol, rubric, samples, finals_only)
+    budget = Budget(max_calls, max_cost)
+    recorded = load_run(log) if isinstance(log, str | Path) and is_run_folder(Path(log)) else None
+    options = _judging_options(calling or ModelOptions(), recorded)
+    check_key(options)
+    grader = Judge(options.judging_model, protocol, rubric and rubric.strip())
+
+    async def work(folder: RunFolder, cases: list[Case]) -> tuple[str | None, Usage]:
+        async def grade(case: Case) -> None:
+            # With cases to spare, each goes turn by turn, so that the provider's cache serves what came before.
+            at_once = 4 * len(cases) <= options.concurrency
+            await judge_case(case, grader, caller, folder, finals_only=finals_only, samples=samples, at_once=at_once)
+
+        async with connect(options, budget=budget) as caller:
+            return await work_through(cases, grade, caller, on_progress), caller.usage
+
+    opened = _recorded(recorded, output, last_is_final) if recorded else _imported(log, reading, output, last_is_final)
+    with opened as (folder, cases):
+        if not any(gradable(case, grader, finals_only) for case in cases):
+            fix = "--last-is-final grades each last message as one." if folder.imported else "Finish the run first."
+            raise LogError(f"{folder.name}: no conversation has a final answer. {fix}")
+        stopped, usage = run_sync(work(folder, cases))
+        write_event_logs(folder)
+    return Judgement(
+        **vars(summarise_scores(folder, grader, cases, finals_only=finals_only, samples=samples)),
+        cases=len(cases),
+        unanswered=sum(conversation.final is None for conversation in folder.conversations.values()),
+        calls=usage.calls,
+        stopped=stopped,
+        agreement=agreements(folder),
+        usage=usage,
+        simulated=is_sim(grader.model),
+        output=folder.path,
+    )
+
+
+def _check(protocol: str, rubric: str | None, samples: int, finals_only: bool) -> None:
+    if protocol not in PROTOCOLS:
+        raise PmAgentsError(f"--protocol {protocol}: choose one of {', '.join(PROTOCOLS)}.")
+    if samples < 1:
+        raise PmAgentsError(f"--samples {samples}: give a number above 0.")
+    if rubric is not None and (protocol == BENCHMARK or not rubric.strip()):
+        raise PmAgentsError("--rubric: give one that is not empty, and not with --protocol benchmark, which has none.")
+    if finals_only and protocol == JOINT:
+        raise PmAgentsError("--finals-only: the joint protocol grades all turns in one call. Leave out one of the two.")
+
+
+def _judging_options(options: ModelOptions, run: RunFolder | None) -> ModelOptions:
+    """With no model named, a run is judged where it ran: by its judge so far, else by the default for that server."""
+    name = options.judge_model or options.model
+    if name is None and run and not run.imported:
+        inherited, before = options.inheriting(run), run.choose_judge()
+        options = replace(inherited, additional_payload=options.additional_payload)
+        name = before.model if before and is_sim(before.model) == is_sim(options.team_model) else options.judging_model
+    name = name or options.judging_model
+    return replace(options, model=name, judge_model=name)
+
+
+@contextmanager
+def _recorded(run: RunFolder, output: PathLike | None, last_is_final: bool) -> Iterator[tuple[RunFolder, list[Case]]]:
+    path = Path(output or run.path)
+    if not (path.exists() and any(path.iterdir())):
+        if path.resolve().is_relative_to(run.path.resolve()):
+            raise LogError(f"{path}: this is inside the run. Name a folder beside it, or leave out -o.")
+        shutil.copytree(run.path, path, ignore=shutil.ignore_patterns(LOCK), dirs_exist_ok=True)
+    elif not is_run_folder(path) or (path / HEADER).read_bytes() != (run.path / HEADER).read_bytes():
+        raise LogError(f"{path}: this exists and is not a copy of {run.path}. Name a new folder, or leave out -o.")
+    with open_run(path) as folder:
+        if folder.imported:
+            from pm_agents.eventlog.runs.read import imported_table
+            from pm_agents.experiments.imported import cases_of
+
+            yield folder, cases_of(imported_table(folder), folder.name, last_is_final=last_is_final)
+        else:
+            yield folder, [case_of(item) for item in folder.conversations.values() if item.final]
+
+
+@contextmanager
+def _imported(
+    log: "LogSource", reading: ReadOptions | None, output: PathLike | None, last_is_final: bool
+) -> Iterator[tuple[RunFolder, list[Case]]]:
+    from pm_agents.eventlog import columns as c
+    from pm_agents.eventlog.read import read_log
+    from pm_agents.experiments.imported import cases_of, fingerprint
+
+    table = read_log(log, options=replace(reading or ReadOptions(), text=True))
+    name = table[c.RUN].iat[0]
+    cases = cases_of(table, name, last_is_final=last_is_final)
+    path = Path(output or Path("logs", f"{file_names([name])[0]}-judged"))
+    if isinstance(log, str | Path) and path.resolve().is_relative_to(Path(log).resolve()):
+        raise LogError(f"{path}: this is in the log that is being judged. Name a folder outside it with -o.")
+    with open_run(path, "judge", {"log": fingerprint(table)}) as folder:
+        with atomic_path(path / IMPORTED) as scratch:
+            table.astype(dict.fromkeys(table.columns[table.dtypes == "object"], "str")).to_parquet(scratch)
+        yield folder, cases

@@ -1,0 +1,149 @@
+"""`run`: a team answers many questions, into a run folder."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pm_agents.config import Config, ConfigSource, load_config
+from pm_agents.conversation.caller import Budget
+from pm_agents.conversation.connect import check_key, connect, run_sync
+from pm_agents.conversation.grading import case_of
+from pm_agents.conversation.loop import Router
+from pm_agents.conversation.options import ModelOptions
+from pm_agents.conversation.questions import QuestionError, QuestionSource, load_questions, select_questions
+from pm_agents.eventlog.runs.conversation import Conversation
+from pm_agents.eventlog.runs.entries import Judge, Question, Rejection, Turn, Usage, is_sim
+from pm_agents.eventlog.runs.folder import RunError, RunFolder, open_run
+from pm_agents.experiments.batch import Batch, OnProgress, run_batch
+from pm_agents.experiments.outputs import write_event_logs
+from pm_agents.experiments.scores import Scores, summarise_scores
+from pm_agents.files import PathLike
+from pm_agents.records import Record
+
+
+@dataclass(frozen=True)
+class FailedQuestion(Record):
+    case: str
+    error: str
+
+
+@dataclass(frozen=True)
+class RunResult(Record):
+    completed: int
+    """Conversations with a final answer, those from before a resume included."""
+    failed: int
+    calls: int
+    """Made this time, retries and the judge's included."""
+    unfinished: int
+    """Not begun or not ended, because a limit was reached."""
+    stopped: str | None
+    repairs: int
+    """Picks of the selector that were not followed."""
+    truncated: int
+    """Turns that were cut off at the token limit."""
+    failures: list[FailedQuestion]
+    scores: Scores | None
+    usage: Usage
+    """Of this time."""
+    total_usage: Usage
+    """Of all that the folder records."""
+    simulated: bool
+    output: Path
+    files: list[Path]
+
+
+def run(
+    config: ConfigSource,
+    questions: QuestionSource,
+    output: PathLike,
+    *,
+    repeats: int = 1,
+    limit: int | None = None,
+    categories: Sequence[str] = (),
+    skip_images: bool = False,
+    skills: PathLike | None = None,
+    max_calls: int | None = None,
+    max_cost: float | None = None,
+    calling: ModelOptions | None = None,
+    on_progress: OnProgress | None = None,
+) -> RunResult:
+    """Answer the questions, and with `calling.judge_model` score them too. The same call resumes.
+
+    `max_calls` and `max_cost` limit this call, not the folder's whole life.
+    """
+    team, options, budget = load_config(config), calling or ModelOptions(), Budget(max_calls, max_cost)
+    available = load_questions(questions)
+    asked = select_questions(available, categories=categories, skip_images=skip_images, limit=limit)
+    jobs = _jobs(asked, repeats, team, options.team_model)
+    check_key(options)
+    router, routed = routing(skills, jobs, options)
+    judge = Judge(options.judge_model) if options.judge_model else None
+
+    async def work(folder: RunFolder) -> tuple[Batch, Usage]:
+        async with connect(options, budget=budget, config=team) as caller:
+            batch = await run_batch(jobs, caller, folder, judge=judge, router=router, on_progress=on_progress)
+        return batch, caller.usage
+
+    settings = options.settings() | {"config": team.to_dict()} | routed
+    with open_run(output, "run", settings, server=options.server) as folder:
+        _refuse_other_questions(folder, available)
+        batch, usage = run_sync(work(folder))
+        files = write_event_logs(folder)
+    complete = [conversation for conversation in batch.conversations if conversation.final]
+    failures = [FailedQuestion(item.id, item.error) for item in batch.conversations if item.error]
+    entries = [entry for conversation in batch.conversations for entry in conversation.entries]
+    return RunResult(
+        completed=len(complete),
+        failed=len(failures),
+        calls=usage.calls,
+        unfinished=len(jobs) - len(complete) - len(failures),
+        stopped=batch.stopped,
+        repairs=sum(isinstance(entry, Rejection) for entry in entries),
+        truncated=sum(isinstance(entry, Turn) and entry.truncated for entry in entries),
+        failures=failures,
+        scores=summarise_scores(folder, judge, map(case_of, complete)) if judge else None,
+        usage=usage,
+        total_usage=folder.usage,
+        simulated=is_sim(options.team_model),
+        output=Path(output),
+        files=files,
+    )
+
+
+def routing(
+    skills: PathLike | None, jobs: Sequence[Conversation], options: ModelOptions
+) -> tuple[Router | None, dict[str, Any]]:
+    """The router of a skill library, and the setting that records it. Each job is labelled with its skill."""
+    if skills is None:
+        return None, {}
+    from pm_agents.skills.routing import skill_router
+
+    found = skill_router(skills, [job.question for job in jobs], jobs[0].config, options)
+    for job in jobs:
+        job.labels["skill"] = found.skill_of(job.question)
+    return found.router, {"skills": found.digest}
+
+
+def _jobs(questions: Sequence[Question], repeats: int, config: Config, model: str) -> list[Conversation]:
+    """Every question once before any twice, so that a budget covers as many as it can."""
+    if repeats < 1:
+        raise QuestionError(f"--repeats {repeats}: give a number above 0.")
+    jobs = [
+        Conversation(question.id if repeat == 1 else f"{question.id}#{repeat}", question, config, model)
+        for repeat in range(1, repeats + 1)
+        for question in questions
+    ]
+    if len({job.id for job in jobs}) < len(jobs):
+        raise QuestionError("A question's id ends in '#' and a number, which is how repeats are named. Rename it.")
+    return jobs
+
+
+def _refuse_other_questions(folder: RunFolder, questions: Sequence[Question]) -> None:
+    """Questions may be added to a run, but not changed or swapped."""
+    now = {question.id: question for question in questions}
+    for id, old in folder.questions.items():
+        if id not in now:
+            raise RunError(f"{folder.path}: started with other questions: {id} is no longer there. Use a new folder.")
+        if changed := [name for name, value in vars(old).items() if getattr(now[id], name) != value]:
+            raise RunError(f"{folder.path}: question {id} has changed its {' and '.join(changed)}. Use a new folder.")

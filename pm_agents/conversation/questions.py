@@ -1,0 +1,196 @@
+"""Questions from a benchmark checkout, a folder, a JSON Lines or CSV file, or Python."""
+
+import json
+import logging
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from pm_agents.conversation.images import IMAGE_ENDINGS, read_image
+from pm_agents.errors import PmAgentsError, did_you_mean
+from pm_agents.eventlog.columns import UNKNOWN
+from pm_agents.eventlog.runs.entries import Question, digest
+from pm_agents.files import PathLike, parse_json, read_text
+
+MAX_QUESTION_BYTES, MAX_FILE_BYTES = 16 * 2**20, 2**30
+IMAGE_TASK = "Describe what this image shows, fully and precisely."
+QuestionSource = PathLike | Iterable[Question | Mapping[str, Any] | str]
+
+_TEXT_ENDINGS, _SHEET_ENDINGS, _JSON_ENDINGS = (".txt", ".md"), (".csv", ".tsv"), (".jsonl", ".ndjson", ".json")
+_NOT_QUESTIONS = ("readme", "license", "licence")
+_FIELDS = {
+    "text": ("question", "prompt", "text", "questiontext", "task", "query", "input", "problem"),
+    "id": ("id", "questionid", "taskid", "qid", "name"),
+    "category": ("category", "topic", "subject"),
+    "reference": ("reference", "referenceanswer", "answer", "expectedanswer", "expected", "groundtruth", "solution"),
+    "images": ("image", "images"),
+}
+_Row = tuple[str, Mapping[str, Any]]
+"""Where a question stands, and its fields."""
+
+
+class QuestionError(PmAgentsError):
+    """The questions cannot be read, or none is left."""
+
+
+def load_questions(source: QuestionSource) -> list[Question]:
+    """Every question of a source. One without an id gets it from its text, so that runs pair in any order."""
+    if isinstance(source, str) or not isinstance(source, Iterable):
+        place = Path(source).expanduser()
+        found = list(_from_path(place))
+    else:
+        place, found = Path(), []
+        for number, item in enumerate(source, 1):
+            where = f"question {number}"
+            found.append((where, item if isinstance(item, Question) else _question(where, item, place)))
+    if not found:
+        raise QuestionError(f"{place}: no questions. Give text or image files, or a JSON Lines or CSV file.")
+    questions: dict[str, Question] = {}
+    repeats: Counter[str] = Counter()
+    for where, question in found:
+        if not question.id:
+            name = text_id(question)
+            repeats[name] += 1
+            question = replace(question, id=name if repeats[name] == 1 else f"{name}-{repeats[name]}")
+        if question.id in questions:
+            raise QuestionError(f"{where}: the id {question.id!r} is used twice. Give each question its own.")
+        questions[question.id] = question
+    return list(questions.values())
+
+
+def text_id(question: Question) -> str:
+    return f"q-{digest(question.text + ''.join(image.file_name for image in question.images))[:10]}"
+
+
+def select_questions(
+    questions: Sequence[Question],
+    *,
+    categories: Sequence[str] = (),
+    skip_images: bool = False,
+    limit: int | None = None,
+) -> list[Question]:
+    """The first `limit` questions that pass the filters. `3` and `cat03` name the same category."""
+    if limit is not None and limit < 1:
+        raise QuestionError(f"--limit {limit}: give a number above 0.")
+    known = {_category_key(question.category): question.category for question in questions}
+    for category in categories:
+        if _category_key(category) not in known:
+            raise QuestionError(f"--category {category}: no such category. {did_you_mean(category, known.values())}")
+    wanted = set(map(_category_key, categories)) or known.keys()
+    kept = [item for item in questions if _category_key(item.category) in wanted and not (skip_images and item.images)]
+    if not kept:
+        raise QuestionError("--skip-images leaves no question.")
+    return kept[:limit]
+
+
+def category_of(name: str) -> str:
+    """The benchmark's `cat03` from `cat03_01_trees`."""
+    return found[1] if (found := re.match(r"(cat\d+)_", name)) else UNKNOWN
+
+
+def tidy(text: str) -> str:
+    """The same text whichever system saved it, and one that any file can hold."""
+    return re.sub(r"\r\n?", "\n", text).strip().encode(errors="replace").decode()
+
+
+def _category_key(category: str) -> str:
+    return re.sub(r"^(cat)?0*(?=\d+$)", "", category.strip().casefold())
+
+
+def _from_path(path: Path) -> Iterator[tuple[str, Question]]:
+    ending = path.suffix.lower()
+    if path.is_dir():
+        folder = path / "questions" if (path / "questions").is_dir() else path
+        yield from _from_files(folder, sorted(file for file in folder.rglob("*") if file.is_file()))
+    elif not path.exists():
+        raise QuestionError(f"{path}: no such file or folder.")
+    elif ending in (*_TEXT_ENDINGS, *IMAGE_ENDINGS):
+        yield from _from_files(path.parent, [path])
+    elif ending in (*_SHEET_ENDINGS, *_JSON_ENDINGS):
+        rows = _sheet_rows(path) if ending in _SHEET_ENDINGS else _json_rows(path)
+        yield from ((where, _question(where, row, path.parent)) for where, row in rows)
+    else:
+        raise QuestionError(f"{path}: questions come in a folder, or a .jsonl, .json, .csv, .txt or image file.")
+
+
+def _from_files(folder: Path, files: list[Path]) -> Iterator[tuple[str, Question]]:
+    """A text and an image of the same name are one question. A subfolder names a category."""
+    groups: dict[str, list[Path]] = {}
+    skipped = []
+    for file in files:
+        name = file.relative_to(folder).with_suffix("")
+        if any(part.startswith((".", "__", "~$")) for part in name.parts) or file.stem.lower() in _NOT_QUESTIONS:
+            continue
+        if file.suffix.lower() in (*_TEXT_ENDINGS, *IMAGE_ENDINGS):
+            groups.setdefault(_label(name.as_posix()), []).append(file)
+        else:
+            skipped.append(file.name)
+    if skipped:
+        names = ", ".join(skipped[:3]) + (", ..." if len(skipped) > 3 else "")
+        logging.getLogger("pm_agents").warning(f"{folder}: skipped what is not .txt, .md or an image: {names}")
+    for id, group in groups.items():
+        texts = [file for file in group if file.suffix.lower() in _TEXT_ENDINGS]
+        images = tuple(read_image(file) for file in group if file not in texts)
+        if len(texts) > 1:
+            raise QuestionError(f"{texts[0]}: {texts[1].name} has the same name. Rename one of them.")
+        text = tidy(read_text(texts[0], max_bytes=MAX_QUESTION_BYTES, error=QuestionError)) if texts else ""
+        if not (text or images):
+            raise QuestionError(f"{group[0]}: the file is empty. Write a question in it, or remove it.")
+        category = id.partition("/")[0] if "/" in id else category_of(id)
+        yield str(group[0]), Question(id, text or IMAGE_TASK, category, images=images)
+
+
+def _sheet_rows(path: Path) -> Iterator[_Row]:
+    from pm_agents.sheets import read_sheet
+
+    names = [name for spellings in _FIELDS.values() for name in spellings]
+    cells = read_sheet(path, expect=names, max_bytes=MAX_FILE_BYTES, error=QuestionError)
+    cells.require(*_FIELDS["text"])
+    frame = cells.frame.astype(object).where(cells.frame.notna(), None)
+    for index, row in zip(frame.index, frame.to_dict("records"), strict=True):
+        yield f"{path}: question row {index + 1}", row
+
+
+def _json_rows(path: Path) -> Iterator[_Row]:
+    text = read_text(path, max_bytes=MAX_FILE_BYTES, error=QuestionError)
+    if text.lstrip().startswith("[") or (path.suffix.lower() == ".json" and not re.search(r"}\s*\n{", text)):
+        document = parse_json(text, path, error=QuestionError)
+        items = document.get("questions", [document]) if isinstance(document, dict) else document
+        for number, item in enumerate(items if isinstance(items, list) else [items], 1):
+            yield f"{path}: item {number}", item
+        return
+    decoder, line, end = json.JSONDecoder(), 1, 0
+    while found := re.compile(r"\S").search(text, end):
+        line += text.count("\n", end, found.start())
+        try:
+            item, end = decoder.raw_decode(text, found.start())
+        except (ValueError, RecursionError) as cause:
+            reason = getattr(cause, "msg", "nested too deeply, or a number that is too long")
+            raise QuestionError(f"{path}: line {line}: not valid JSON ({reason}).") from cause
+        yield f"{path}: line {line}", item
+        line += text.count("\n", found.start(), end)
+
+
+def _question(where: str, row: Any, folder: Path) -> Question:
+    row = {"question": row} if isinstance(row, str) else row
+    if not isinstance(row, Mapping):
+        raise QuestionError(f'{where}: write a question as {{"question": "..."}}.')
+    given = {re.sub(r"[\W_]", "", str(key)).casefold(): value for key, value in row.items() if value not in (None, "")}
+    fields = {field: next((given[name] for name in names if name in given), None) for field, names in _FIELDS.items()}
+    files = fields["images"] if isinstance(fields["images"], list) else filter(None, [fields["images"]])
+    images = tuple(read_image(folder / str(file).strip().replace("\\", "/")) for file in files)
+    text = tidy(fields["text"]) if isinstance(fields["text"], str) else ""
+    if not (text or (images and fields["text"] is None)):
+        raise QuestionError(f"{where}: no text under 'question'. Fill it in, or remove the entry.")
+    id, reference = _label(fields["id"]), fields["reference"]
+    if reference is not None:
+        reference = tidy(reference if isinstance(reference, str) else json.dumps(reference, ensure_ascii=False))
+    return Question(id, text or IMAGE_TASK, _label(fields["category"]) or category_of(id), reference or None, images)
+
+
+def _label(value: Any) -> str:
+    return "" if value is None else unicodedata.normalize("NFC", tidy(str(value)))

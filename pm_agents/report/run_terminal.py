@@ -1,0 +1,81 @@
+"""What `ask`, `run`, `judge` and `leaderboard` print."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+from rich.console import Console
+
+from pm_agents.conversation.loop import Delta, Event
+from pm_agents.eventlog.runs.entries import Decision, Rejection, Turn
+from pm_agents.report.terminal import console, number, text
+from pm_agents.roles import COMPLETE, FINAL
+
+_DECIDED_BY = {"selector": "selector", "router": "skill", "forced": "no choice left", "repair": "no usable pick"}
+
+
+class LiveConversation:
+    """A listener that shows the team's work on stderr, and on stdout nothing but the final answer."""
+
+    def __init__(self, *, answer: bool = True) -> None:
+        self._work, self._answer = console(stderr=True), console() if answer else None
+        self._streaming: tuple[str, int] | None = None
+        self._one_speaker = True
+
+    def __call__(self, event: Event) -> None:
+        if isinstance(event, Decision):
+            self._one_speaker = all(len(step) == 1 for step in event.steps)
+            self._note(f"Round {event.round}, {_DECIDED_BY[event.source]}: {', '.join(event.roles) or FINAL}")
+        elif isinstance(event, Rejection):
+            self._note(f"Round {event.round}: a pick was not followed, because {event.problem}.", "yellow")
+        elif isinstance(event, Delta):
+            self._stream(event)
+        elif isinstance(event, Turn) and (out := self._out(event.role)):
+            if self._streaming != (event.role, event.step):
+                self._heading(event.role)
+                out.print(text(event.text), end="", soft_wrap=True)
+            out.print("" if event.role == COMPLETE else "\n")
+            self._streaming = None
+            if event.truncated:
+                self._note("Cut off at the token limit.", "yellow")
+        elif self._streaming:
+            self._work.print()
+
+    def _stream(self, delta: Delta) -> None:
+        out = self._out(delta.role)
+        # What went into a pipe cannot be taken back if the reply starts again, so the answer goes there whole.
+        if not out or not (out.is_terminal if delta.role == COMPLETE else self._one_speaker):
+            return
+        if delta.text is None:
+            self._note("\nThe reply broke off, and starts again.", "yellow")
+            return
+        if self._streaming != (delta.role, delta.step):
+            self._streaming = delta.role, delta.step
+            self._heading(delta.role)
+        out.print(text(delta.text), end="", soft_wrap=True)
+
+    def _out(self, role: str) -> Console | None:
+        return self._answer if role == COMPLETE else self._work
+
+    def _heading(self, role: str) -> None:
+        self._note("Final answer" if role == COMPLETE else role, "bold cyan")
+
+    def _note(self, line: str, style: str = "dim") -> None:
+        self._work.print(text(line, style), soft_wrap=True)
+
+
+def print_lines(lines: Iterable[Any]) -> None:
+    """Print each line that is not empty or false."""
+    out = console()
+    for line in filter(None, lines):
+        out.print(text(line), soft_wrap=True)
+
+
+def reason_lines(reasons: Counter[str]) -> list[str]:
+    """The commonest reasons for failure, each with its count."""
+    return [f"  {count} x {reason}" for reason, count in reasons.most_common(5)]
+
+
+def score_line(judge: str, scored: int, missing: int, final_mean: float | None, turn_mean: float | None) -> str:
+    means = f"final answers {number(final_mean)}, turns {number(turn_mean)}"
+    return f"Judge {judge}: {scored:,} scores, {missing:,} missing. Mean of {means}."
