@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from pm_agents.config import ConfigSource, config_path, load_config
+from pm_agents.api.analysis import source_files
+from pm_agents.config import ConfigSource, load_config
 from pm_agents.errors import LogError, PmAgentsError
 from pm_agents.eventlog import columns as c
 from pm_agents.eventlog.options import ReadOptions
@@ -57,8 +58,7 @@ def prune(
     rules = Rules(fdr, least, min_effect)
     team = None if config is None else load_config(config)
     if output is not None:
-        inputs = [*logs, *map(config_path, paths_among([config])), reading and reading.scores]
-        refuse_overwrite(Path(output), paths_among(inputs))
+        refuse_overwrite(Path(output), source_files(logs, config, reading))
 
     table = Filters(runs=runs, categories=categories).apply(read_log(*logs, options=reading))
     _refuse_unasked_pooling(table, pool)

@@ -14,7 +14,6 @@ from pm_agents.records import Record
 from pm_agents.roles import MARKERS, START
 
 _ORDINALS = {2: "second", 3: "third", 4: "fourth", 5: "fifth", 6: "sixth"}
-_LATEST_CUT = 50
 _FALL_THAT_MATTERS = 1.0
 """In points of the 1 to 10 scale."""
 
@@ -62,7 +61,7 @@ def turn_trend(table: pd.DataFrame, scale: Scale | None = None) -> Trend | None:
     matters = -(scale or infer_scale(table)).points(_FALL_THAT_MATTERS)
 
     # The comparison is fixed before the scores are seen: the latest start, up to the sixth turn, with enough data.
-    reached = np.bincount(place[~np.isnan(change)], minlength=_LATEST_CUT + 1)
+    reached = np.bincount(place[~np.isnan(change)], minlength=max(_ORDINALS) + 1)
     late_from = max((turn for turn in _ORDINALS if reached[turn] >= 10), default=None)
     if late_from is None:
         return None
@@ -73,9 +72,7 @@ def turn_trend(table: pd.DataFrame, scale: Scale | None = None) -> Trend | None:
 
     # Cut at the first turn that is itself that much lower than the first.
     mean_change = np.bincount(place, np.nan_to_num(change), len(reached)) / np.maximum(reached, 1)
-    cut = next(
-        (turn for turn in range(2, _LATEST_CUT) if reached[turn] >= 5 and mean_change[turn] <= matters), late_from
-    )
+    cut = next((turn for turn in range(2, late_from) if mean_change[turn] <= matters), late_from)
     dropped = rows[place >= cut]
     limit = cut
     if c.ROUND in table and table[c.ROUND].iloc[rows[place == cut]].notna().all():

@@ -121,7 +121,7 @@ def _result(
     findings: list[Finding],
     **fields: Any,
 ) -> Pruning:
-    candidates = sorted(candidates, key=lambda candidate: _ORDER.index(candidate.verdict))
+    candidates = sorted(candidates, key=lambda candidate: (_ORDER.index(candidate.verdict), bool(candidate.blocked)))
     if forbidden := [candidate for candidate in candidates if candidate.verdict == FORBIDDEN]:
         findings.append(sentences.about_forbidden(forbidden))
     return Pruning(

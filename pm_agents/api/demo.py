@@ -1,0 +1,51 @@
+"""`demo`: the main job on the simulated sample, with no key and no network."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from pm_agents.api.prune import prune
+from pm_agents.config import load_config
+from pm_agents.eventlog.read import read_log
+from pm_agents.files import PathLike
+from pm_agents.mining.conformance import check_table
+from pm_agents.mining.discovery import discover_table
+from pm_agents.mining.pruning.results import Pruning
+from pm_agents.mining.results import Discovery
+from pm_agents.mining.violations import Conformance
+from pm_agents.records import Record
+from pm_agents.report.analysis import write_analysis
+from pm_agents.report.model_files import model_files
+from pm_agents.simulation.sample import SAMPLE_CONFIG, SAMPLE_LOG
+
+
+@dataclass(frozen=True)
+class Demo(Record):
+    discovery: Discovery
+    conformance: Conformance
+    pruning: Pruning
+    files: list[Path]
+    """The report comes first."""
+
+
+def demo(output: PathLike = "analyses/demo") -> Demo:
+    """Discover, check and prune the sample log. `output` gets the report, the pruned config and a copy of the log."""
+    table, config = read_log(SAMPLE_LOG), load_config(SAMPLE_CONFIG)
+    discovery, conformance, pruning = (
+        discover_table(table, config),
+        check_table(table, config),
+        prune(table, config=config),
+    )
+    extras = model_files(table, config) | {
+        "pruned-config.json": config.excluding(pruning.proposed).to_json(),
+        SAMPLE_LOG.name: SAMPLE_LOG.read_text(encoding="utf-8"),
+    }
+    files = write_analysis(
+        Path(output),
+        table,
+        discovery,
+        conformance=conformance,
+        pruning=pruning,
+        extra_files=extras,
+        inputs=[SAMPLE_LOG],
+    )
+    return Demo(discovery, conformance, pruning, files)
