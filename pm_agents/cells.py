@@ -1,5 +1,6 @@
 """Columns of values as people and other tools write them, turned into text, numbers, flags and times."""
 
+import re
 import unicodedata
 import warnings
 from collections.abc import Callable, Iterable
@@ -68,7 +69,7 @@ class Cells:
         values = self.frame[column]
         if values.dtype.kind == "f" and (values.dropna() % 1 == 0).all() and values.abs().max() < 2**63:
             values = values.astype("Int64")
-        values = values.astype("str")
+        values = strings(values)
         if (empty := values == "").any():
             values = values.mask(empty)
         if required and values.hasnans:
@@ -201,6 +202,15 @@ def unique_names(names: Iterable[str], pattern: str = "{} ({})") -> list[str]:
         result.append(pattern.format(name, counts[name]) if counts[name] > 1 else name)
         taken.add(result[-1])
     return result
+
+
+def strings(values: pd.Series) -> pd.Series:
+    """Any values as text. Half of a character, as in a reply that was cut off inside an emoji, becomes U+FFFD."""
+    try:
+        return values.astype("str")
+    except UnicodeEncodeError:
+        mended = values.map(lambda value: re.sub("[\ud800-\udfff]", "\ufffd", str(value)), na_action="ignore")
+        return mended.astype("str")
 
 
 def cast(values: pa.Array, kind: pa.DataType) -> pa.Array:

@@ -4,7 +4,6 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import IO
@@ -21,6 +20,7 @@ MAX_SHEET_BYTES = 4 * 2**30
 MAX_COLUMNS = 10_000
 
 _SEPARATORS = ",;\t|"
+_NO_SEPARATOR = "\x1f"
 _HEADER_WITHIN = 50
 _ARROW_FROM_CHARACTERS = 2**18
 _ROWS_PER_WRITE = 2**16
@@ -169,7 +169,7 @@ def find_header(text: str, expect: Iterable[str]) -> tuple[str, list[str], int]:
             if filled and not filled[0].lower().startswith("sep="):
                 known = len(expected.intersection(name_key(cell[:80]) for cell in filled))
                 rank = (known, len(filled) > 1 and not known, -reader.line_num, len(filled), -preference)
-                candidates.append((rank, separator, row, reader.line_num))
+                candidates.append((rank, separator if len(row) > 1 else _NO_SEPARATOR, row, reader.line_num))
     return max(candidates)[1:] if candidates else (",", [""], 1)
 
 
@@ -213,17 +213,23 @@ def _columns(
 
 def _columns_by_arrow(text: str, separator: str, skip: int, width: int) -> list[pa.ChunkedArray] | None:
     """The same columns ten times faster, for a long file whose rows are all regular."""
-    if len(text) < _ARROW_FROM_CHARACTERS or ('"' in text and (text.count('"') % 2 or f'{separator} "' in text)):
+    if len(text) < _ARROW_FROM_CHARACTERS:
         return None
+    if '"' in text and re.search(rf'[{separator}\n] +"[^{separator}\r\n]', text):
+        return None  # Arrow keeps a quote that follows a space.
     from pyarrow import csv as arrow_csv
 
     names = [str(number) for number in range(width)]
-    body = pa.py_buffer(text.encode())[len("".join(islice(_lines(text), skip)).encode()) :]
-    with suppress(pa.ArrowInvalid):
-        return arrow_csv.read_csv(
+    # Arrow accepts a quote that is never closed. Such a quote would swallow this last row.
+    last_row = f"\n{separator.join(names)}\n"
+    body = pa.py_buffer((text + last_row).encode())[len("".join(islice(_lines(text), skip)).encode()) :]
+    try:
+        table = arrow_csv.read_csv(
             body,
             arrow_csv.ReadOptions(column_names=names, block_size=2**24),
             arrow_csv.ParseOptions(delimiter=separator, newlines_in_values=True),
             arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
-        ).columns
-    return None
+        )
+    except pa.ArrowInvalid:
+        return None
+    return table[:-1].columns if [column[-1].as_py() for column in table.columns] == names else None

@@ -64,7 +64,7 @@ def read_agents_sna(path: Path, options: ReadOptions) -> list[pd.DataFrame]:
     for run in runs:
         name = f"{run.name}@{run.scores.name}" if run.scores and names.count(run.name) > 1 else run.name
         if rows := _rows(run, _question(path) if path.is_file() else None, options):
-            tables.append(build_table(pd.DataFrame(rows), run=name, model=options.model or c.UNKNOWN))
+            tables.append(build_table(pd.DataFrame(rows, dtype=object), run=name, model=options.model or c.UNKNOWN))
     if not tables:
         raise LogError(f"{path}: no question has a recorded turn.")
     return tables
@@ -84,7 +84,7 @@ def _files(folder: Path | None, ending: str) -> list[Path]:
 
 
 def _asked(folder: Path | None) -> set[str]:
-    files = (_files(folder and folder / part, f".{kind}.json") for part, kind in _PARTS.items())
+    files = (_files(folder / part, f".{kind}.json") for part, kind in _PARTS.items() if folder)
     return {_question(file) for part in files for file in part}
 
 
@@ -137,7 +137,7 @@ def _rows(run: _Run, only: str | None, options: ReadOptions) -> list[Row]:
     asked = _asked(run.calls)
     if run.judged_only and not only and (unjudged := asked - set(scored)):
         log.warning("%s: %d more questions have no scores. Read %s to see them.", run.scores, len(unjudged), run.calls)
-    judge = run.scores and {c.JUDGE: _judge_name(run.scores) or run.scores.name, c.PROTOCOL: "joint"}
+    judge = {c.JUDGE: _judge_name(run.scores) or run.scores.name, c.PROTOCOL: "joint"} if run.scores else {}
     rows, failed = [], []
     for question in [only] if only else sorted(set(scored) if run.judged_only else asked | set(scored)):
         turns, finished = _recorded(run.calls, question, options) if run.calls and question in asked else ([], True)
@@ -146,7 +146,7 @@ def _rows(run: _Run, only: str | None, options: ReadOptions) -> list[Row]:
         if not finished:
             failed.append(question)
         category = re.match(r"cat\d+(?=_)", question)
-        shared = {c.CASE: question, c.CATEGORY: category[0] if category else c.UNKNOWN, **(judge or {})}
+        shared = {c.CASE: question, c.CATEGORY: category[0] if category else c.UNKNOWN, **judge}
         rows += [shared | turn for turn in turns]
     if failed:
         log.warning(
@@ -180,7 +180,9 @@ def is_trace(path: Path) -> bool:
 def read_trace(path: Path, options: ReadOptions) -> pd.DataFrame:
     trace, name = _load(path, dict), stem(path).removesuffix(".trace")
     turns = _turns(_responses(trace, path), [], None, trace, path, options)
-    return build_table(pd.DataFrame(turns).assign(**{c.CASE: name}), run=name, model=options.model or c.UNKNOWN)
+    return build_table(
+        pd.DataFrame(turns, dtype=object).assign(**{c.CASE: name}), run=name, model=options.model or c.UNKNOWN
+    )
 
 
 def _responses(trace: dict[str, Any], file: Path) -> list[Row]:

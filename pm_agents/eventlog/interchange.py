@@ -106,7 +106,5 @@ def write_parts(out: IO[bytes], parts: Parts) -> None:
 
 
 def _constant(column: pd.Series, opens: np.ndarray) -> bool:
-    if column.dtype == object:
-        column = column.astype("str")
     missing = column.isna().to_numpy()
     return not (changes(column) & ~opens & ~(missing & np.roll(missing, 1))).any()

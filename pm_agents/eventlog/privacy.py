@@ -4,6 +4,7 @@ import re
 
 import pandas as pd
 
+from pm_agents.cells import strings
 from pm_agents.eventlog import columns as c
 
 _WORDS = re.compile(
@@ -25,4 +26,4 @@ def _may_be_prose(name: str, column: pd.Series) -> bool:
     words = [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
     if any(map(_WORDS.fullmatch, words)) and not _NAMES_A_THING.fullmatch(words[-1]):
         return True
-    return bool(column.astype("str").drop_duplicates().str.contains(_PROSE).any())
+    return bool(strings(column).drop_duplicates().str.contains(_PROSE).any())

@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from pathlib import Path
+from typing import TypeAlias
 
 import pandas as pd
 
@@ -16,7 +17,7 @@ from pm_agents.eventlog.reshape import reshape
 from pm_agents.eventlog.table import combine, split_runs
 from pm_agents.files import PathLike
 
-LogSource = PathLike | pd.DataFrame
+LogSource: TypeAlias = PathLike | pd.DataFrame
 
 _FOLDER_DEPTH = 2
 

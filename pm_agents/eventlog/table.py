@@ -9,7 +9,7 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
-from pm_agents.cells import UTC_TIME
+from pm_agents.cells import UTC_TIME, strings
 from pm_agents.errors import LogError
 from pm_agents.eventlog import columns as c
 from pm_agents.eventlog.order import case_numbers, changes, positions
@@ -63,7 +63,7 @@ def is_simulated(table: pd.DataFrame) -> bool:
 def _typed(table: pd.DataFrame) -> pd.DataFrame:
     for name in table.columns.intersection(list(_DTYPES)):
         if table[name].dtype != _DTYPES[name]:
-            table[name] = table[name].astype(_DTYPES[name])
+            table[name] = strings(table[name]) if name in c.TEXTS else table[name].astype(_DTYPES[name])
     for name in table.columns.intersection(c.FLAGS):
         if table[name].dtype != bool:
             table[name] = table[name].astype("boolean").fillna(False).astype(bool)

@@ -9,6 +9,7 @@ from typing import IO, cast
 
 import pandas as pd
 
+from pm_agents.cells import strings
 from pm_agents.errors import PmAgentsError
 from pm_agents.eventlog.privacy import private_columns
 from pm_agents.eventlog.source import ending
@@ -46,7 +47,8 @@ def write_log(table: pd.DataFrame, path: PathLike, *, text: bool = False, pairs:
     path = Path(path)
     kind = format_of(path, pairs=pairs)
     table = (table if text else table.drop(columns=private_columns(table))).reset_index(drop=True)
-    table = table.astype(dict.fromkeys(table.columns[table.dtypes == "object"], "str"))
+    for name in table.columns[table.dtypes == "object"]:
+        table[name] = strings(table[name])
     if kind in (XES, OCEL_XML):
         _mention_substitutes(table, path)
     with atomic_path(path) as scratch:

@@ -18,7 +18,7 @@ DECLARATION = '<?xml version="1.0" encoding="UTF-8"?>\n'
 # XML has no way to write most control characters, so each becomes its own symbol from Unicode's Control Pictures.
 _VISIBLE = {code: 0x2400 + code for code in range(32) if chr(code) not in "\t\n\r"} | {0xFFFE: 0xFFFD, 0xFFFF: 0xFFFD}
 _REFERENCES = {"&": "&amp;", "<": "&lt;", ">": "&gt;", '"': "&quot;", "\t": "&#9;", "\n": "&#10;", "\r": "&#13;"}
-_ESCAPES = {**_VISIBLE, **{ord(character): reference for character, reference in _REFERENCES.items()}}
+_ESCAPES = {code: chr(symbol) for code, symbol in _VISIBLE.items()} | str.maketrans(_REFERENCES)
 _FORBIDDEN = r"[\x00-\x08\x0b\x0c\x0e-\x1f\x{FFFE}\x{FFFF}]"
 
 

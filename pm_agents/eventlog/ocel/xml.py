@@ -62,7 +62,9 @@ def write_xml(out: IO[bytes], table: pd.DataFrame) -> None:
 
 
 def _declaration(tag: str, name: str, attributes: list[Attribute]) -> str:
-    declared = "".join(f'<attribute name="{item.key}" type="{item.kind}"/>' for item in attributes)
+    # pm4py's own XML reader leaves an integer as text, and converts only floats.
+    kinds = {item.key: "float" if item.column in c.INTEGERS else item.kind for item in attributes}
+    declared = "".join(f'<attribute name="{key}" type="{kind}"/>' for key, kind in kinds.items())
     return f'<{tag} name="{escape(name)}"><attributes>{declared}</attributes></{tag}>\n'
 
 

@@ -21,8 +21,8 @@ Columns = dict[str, tuple[str, pa.Array]]
 
 _LONGEST_TRACE = 2**28
 _MARKUP = re.compile(
-    rb'(?:"\s*/>)?(?P<moves>(?:\s*</?(?:event|trace)>)*)\s*'
-    rb'(?:<(?P<kind>string|date|int|float|boolean|id)\s+key="(?P<key>[^"<&\x00-\x1f]*)"\s+value=")?'
+    rb'(?:"[ \t\r\n]*/>)?(?P<moves>(?:[ \t\r\n]*</?(?:event|trace)>)*)[ \t\r\n]*'
+    rb'(?:<(?P<kind>string|date|int|float|boolean|id) +key="(?P<key>[^"<&\x00-\x1f]*)" +value=")?'
 )
 _OUTSIDE, _IN_TRACE, _IN_EVENT, _AS_BEFORE = range(4)
 # The tags between two attributes: where they may stand, where they lead, and the traces and events that they open.
@@ -68,7 +68,7 @@ def scan(path: Path) -> Iterator[Block]:
             rest = rest[end:]
         if len(rest) > _LONGEST_TRACE:
             raise Irregular
-    if not line or rest.strip() != b"</log>":
+    if not line or rest.strip(b" \t\r\n") != b"</log>":
         raise Irregular
 
 

@@ -1,0 +1,120 @@
+import pandas as pd
+import pytest
+
+from pm_agents import ReadOptions, read_log
+from pm_agents.errors import LogError
+from pm_agents.eventlog import columns as c
+
+CLEAN = """\
+case,activity,timestamp,score,category
+007,planner,2026-01-31T09:00:00Z,7.5,maths
+007,réviseur,2026-02-01T13:05:00Z,,maths
+NA,planner,2026-02-02T09:00:00Z,10,law
+"""
+GERMAN = """\
+Bericht;;;;
+
+Case ID;Activity ;Time Stamp;Score (1-10);CATEGORY;
+007; planner;31.01.2026 09:00;7,5;maths;
+;;;;;
+007;réviseur;01.02.2026 13:05;n/a;;
+NA;planner;02.02.2026 09:00;10;law;
+"""
+AMERICAN = """\
+# Exported: today, by me
+"category", "score", "timestamp", "activity", "case"
+"maths", "", "2/1/26 1:05 PM", "réviseur", "007"
+"law", "1e1", "2/2/26 9:00 AM", "planner", "NA"
+"maths", "7.50", "1/31/26 9:00 AM", "planner", "007"
+"""
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, encoding="utf-8", **options):
+        (tmp_path / "log.csv").write_bytes(text.encode(encoding))
+        return read_log(tmp_path / "log.csv", options=ReadOptions(**options))
+
+    return read
+
+
+def test_the_clean_file(read):
+    table = read(CLEAN)
+    assert table[[c.CASE, c.ROLE, c.TURN]].to_numpy().tolist() == [
+        ["007", "planner", 0],
+        ["007", "réviseur", 1],
+        ["NA", "planner", 0],
+    ]
+    assert table[c.SCORE].fillna(0).tolist() == [7.5, 0, 10]
+    assert table[c.TIME].iat[1] == pd.Timestamp("2026-02-01T13:05Z")
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        (CLEAN.replace("\n", "\r\n"), "utf-8-sig"),
+        (CLEAN.replace("\n", "\r"), "cp1252"),
+        (CLEAN.replace(",", "\t"), "utf-16"),
+        ("sep=|\n" + CLEAN.replace(",", "|"), "utf-8"),
+        (GERMAN, "cp1252"),
+        (AMERICAN, "utf-8"),
+    ],
+)
+def test_the_same_file_as_people_save_it(read, text, encoding):
+    pd.testing.assert_frame_equal(read(text, encoding), read(CLEAN))
+
+
+def test_a_date_that_reads_both_ways_needs_an_option(read):
+    text = "case,activity,timestamp\nq,a,01/02/2026 09:00\nq,b,02/01/2026 09:00\n"
+    with pytest.raises(LogError, match=r"line 2: timestamp '01/02/2026 09:00' .* --day-first or --month-first"):
+        read(text)
+    assert read(text, day_first=True)[c.ROLE].tolist() == ["b", "a"]
+    assert read(text, day_first=False)[c.ROLE].tolist() == ["a", "b"]
+
+
+def test_date_and_time_in_two_columns(read):
+    table = read("case,activity,date,time\nq,b,2026-01-02,00:10\nq,a,2026-01-01,23:50\n")
+    assert table[c.ROLE].tolist() == ["a", "b"]
+
+
+def test_tied_and_missing_times_keep_the_order_of_the_rows(read):
+    assert read("case,activity,timestamp\nq,z,2026-01-01\nr,x,\nq,a,2026-01-01\n")[c.ROLE].tolist() == ["z", "a", "x"]
+
+
+def test_markers_in_another_case_count_only_at_the_ends(read):
+    assert read("case,agent\nq,Start\nq,a\nq,complete\n")[c.ROLE].tolist() == ["START", "a", "COMPLETE"]
+    assert read("case,agent\nq,a\nq,Complete\nq,b\n")[c.ROLE].tolist() == ["a", "Complete", "b"]
+
+
+def test_unusual_columns(read):
+    text = "Ticket,Who,Points\nq,a,3\n"
+    with pytest.raises(LogError, match=r"no case column among: Ticket, Who, Points. .* --column case=NAME"):
+        read(text)
+    table = read(text, columns={"case": "ticket", "role": "Who", "score": "Points"}, model="m")
+    assert table[[c.CASE, c.ROLE, c.SCORE, c.MODEL]].to_numpy().tolist() == [["q", "a", 3, "m"]]
+    with pytest.raises(LogError, match="Did you mean 'activity'"):
+        read(text, columns={"activty": "Who"})
+
+
+def test_a_known_name_with_another_meaning_rides_along(read, caplog):
+    assert read("case,activity,cost\nq,a,low\n")["source_cost"].tolist() == ["low"]
+    assert "line 2: cost 'low'" in caplog.text
+
+
+def test_outcomes_as_words(read):
+    assert read("case,activity,outcome\nq,a,Pass\nr,a,FAIL\n")[c.OUTCOME].tolist() == [1, 0]
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ("", "the log has no events"),
+        ("q,a,1\n\nTotal,,1\n", "line 4: activity is empty"),
+        ('q,"two\nlines",1\nq,a,#DIV/0!\n', "line 4: score '#DIV/0!' is not a number"),
+        ("q,a,7,5\n", "line 2: 4 cells under a header of 3"),
+        ('q,"a,1\nq,b,2\n', "line 2: a quote is never closed"),
+    ],
+)
+def test_no_row_is_dropped_silently(read, rows, message):
+    with pytest.raises(LogError, match=message):
+        read(f"case,activity,score\n{rows}")
