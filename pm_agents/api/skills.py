@@ -13,7 +13,7 @@ import orjson
 from pm_agents.conversation.options import ModelOptions
 from pm_agents.errors import did_you_mean
 from pm_agents.eventlog.options import ReadOptions
-from pm_agents.files import PathLike, refuse_overwrite, write_file
+from pm_agents.files import PathLike, paths_among, refuse_overwrite, write_file
 from pm_agents.skills import evaluation, learning, nets, processtbench, references
 from pm_agents.skills.dag import make_dag, parse_dag
 from pm_agents.skills.embeddings import embed_library, embed_queries, embeddings_named
@@ -51,8 +51,8 @@ def skills_learn(
     `source` is a file of plans, records of `{skill, text, plans}`, ProcessTBench's folder, or any log. A log's
     conversations are grouped by `key`, and those that scored at least `min_score` become plans.
     """
-    if output and isinstance(source, str | os.PathLike):
-        refuse_overwrite(library_file(output), [source])
+    if output:
+        refuse_overwrite(library_file(output), paths_among([source]))
     found = examples_of(source, key, min_score, reading)
 
     def change(library: Library) -> Library:
@@ -306,4 +306,4 @@ def _embedder(library: Library) -> str | None:
 
 
 def _paths(*sources: object) -> list[Path]:
-    return [library_file(source) for source in sources if isinstance(source, str | os.PathLike)]
+    return [library_file(path) for path in paths_among(sources)]

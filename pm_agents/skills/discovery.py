@@ -8,11 +8,13 @@ from itertools import permutations
 from pm_agents.skills.alignment import Model
 from pm_agents.skills.dag import Dag, make_dag
 from pm_agents.skills.nets import from_pm4py
-from pm_agents.skills.plans import Plan
+from pm_agents.skills.plans import Plan, SkillError
 from pm_agents.skills.skill import Examples, Origin
 from pm_agents.skills.tree import SEQUENCE, Tree, node
 
 _REORDER_UP_TO_STEPS = 30
+_FALL_THROUGH_UP_TO_STEPS = 40
+"""Where no cut exists, the miner tries leaving out each step in turn: half a minute for 200. Past this, it gives up."""
 
 
 def discover_model(examples: Examples, *, noise: float = 0.0, data_flow: bool = True) -> tuple[Model, Origin]:
@@ -82,6 +84,10 @@ def _inductive_miner(variants: tuple[tuple[tuple[int, ...], int], ...], noise: f
     from pm4py.algo.discovery.inductive.variants.im import IMUVCL
     from pm4py.algo.discovery.inductive.variants.imf import IMFUVCL
 
-    parameters = {"noise_threshold": noise, "multiprocessing": False}
+    wide = len({step for steps, _ in variants for step in steps}) > _FALL_THROUGH_UP_TO_STEPS
+    parameters = {"noise_threshold": noise, "multiprocessing": False, "disable_fallthroughs": wide}
     miner = (IMFUVCL if noise else IMUVCL)(parameters)
-    return miner.apply(IMDataStructureUVCL(Counter(dict(variants))), parameters)
+    try:
+        return miner.apply(IMDataStructureUVCL(Counter(dict(variants))), parameters)
+    except RecursionError:
+        raise SkillError("The plans of one skill are nested too deeply to be mined. Try --noise 0.2.") from None

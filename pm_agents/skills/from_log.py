@@ -9,11 +9,15 @@ import pandas as pd
 
 from pm_agents.cells import Cells
 from pm_agents.eventlog import columns as c
-from pm_agents.eventlog.order import case_numbers, changes, final_scores
+from pm_agents.eventlog.order import case_numbers, changes, final_scores, handoff_rows
 from pm_agents.eventlog.table import is_simulated
+from pm_agents.mining.pruning.screen import screen
 from pm_agents.roles import MARKERS
 from pm_agents.skills.plans import Plan, SkillError
 from pm_agents.skills.skill import Examples
+
+_DOUBT = 0.05
+"""Far more lenient than pruning, since leaving a good handoff out of the examples costs little."""
 
 log = logging.getLogger("pm_agents")
 
@@ -21,14 +25,20 @@ log = logging.getLogger("pm_agents")
 def examples_in_log(
     table: pd.DataFrame, *, key: str | None = None, min_score: float | None = None
 ) -> dict[str, Examples]:
-    """Conversations with the same `key` share a skill: by default their category, or without categories their run.
+    """Conversations with the same `key` share a skill: by default the column `skill`, else category, else run.
 
-    Of a scored log, only conversations that reached `min_score` become plans: by default, their skill's median.
+    Of a scored log, only conversations that reached `min_score` become plans. By default they must reach their
+    skill's median, and have taken no handoff that scores low.
     """
     firsts = np.flatnonzero(changes(table[c.CASE]))
     case_of = case_numbers(table)
-    kinds = table[_key_column(table, key)].groupby(case_of).first().astype("str")
-    kept = _well_scored(final_scores(table), kinds, min_score)
+    column = _key_column(table, key)
+    values = table[column].groupby(case_of)
+    if (mixed := values.nunique() > 1).any():
+        case = table[c.CASE].iat[firsts[mixed.argmax()]]
+        raise SkillError(f"The case {case!r} has several values of {column!r}. Each case must belong to one skill.")
+    kinds = values.first().astype("str")
+    kept = _well_scored(table, kinds, min_score)
     turns = kept[case_of] & ~table[c.ROLE].isin(MARKERS).to_numpy()
     roles, cases = table[c.ROLE].to_numpy(object)[turns].tolist(), case_of[turns]
     opens_step = (changes(table[c.STEP]) if c.STEP in table else np.ones(len(table), dtype=bool))[turns].tolist()
@@ -58,29 +68,48 @@ def examples_in_log(
 
 
 def _key_column(table: pd.DataFrame, key: str | None) -> str:
+    cells = Cells(table, "The log", error=SkillError)
     if key is None:
+        if column := cells.find("skill"):
+            return column
         if (table[c.CATEGORY] != c.UNKNOWN).any():
             return c.CATEGORY
         log.warning("The log has no categories, so each run becomes one skill. Choose another grouping with --key.")
         return c.RUN
-    cells = Cells(table, "The log", error=SkillError)
     return c.MODEL if key == "model" else cells.require(key, f"case:{key}")
 
 
-def _well_scored(scores: np.ndarray, kinds: pd.Series, min_score: float | None) -> np.ndarray:
+def _well_scored(table: pd.DataFrame, kinds: pd.Series, min_score: float | None) -> np.ndarray:
+    scores = final_scores(table)
     if np.isnan(scores).all():
         if min_score is not None:
             raise SkillError("--min-score needs final scores, and the log has none. Run `pm-agents judge` first.")
         return kinds.notna().to_numpy()
     if min_score is None:
         # Most conversations of a hard kind may have failed, and the lowest score of all is never a good one.
-        bar = pd.Series(scores).groupby(kinds).transform("median").to_numpy()
-        kept = (scores >= bar) & ((scores > np.nanmin(scores)) | (np.nanmin(scores) == np.nanmax(scores) > 0))
+        kept = (scores > np.nanmin(scores)) | (np.nanmin(scores) == np.nanmax(scores) > 0)
+        doubtful, took_one = _doubtful_handoffs(table)
+        medians = pd.Series(scores).mask(took_one).groupby(kinds).transform("median").to_numpy()
+        kept &= (scores >= medians) & ~took_one
+        named = ", ".join(doubtful[:3]) + f" and {len(doubtful) - 3:,} more" * (len(doubtful) > 3)
+        rule = "their skill's median" + f" and took no low-scoring handoff ({named})" * bool(doubtful)
     else:
-        kept = (scores >= min_score) & kinds.notna().to_numpy()
-    rule = "their skill's median" if min_score is None else f"{min_score:g}"
+        kept, rule = (scores >= min_score) & kinds.notna().to_numpy(), f"{min_score:g}"
     log.warning(f"Learning from the {kept.sum():,} of {len(kept):,} conversations that scored at least {rule}.")
     return kept
+
+
+def _doubtful_handoffs(table: pd.DataFrame) -> tuple[list[str], np.ndarray]:
+    """The handoffs that show harm in `prune`'s screen, and whether each conversation took one.
+
+    Final scores are too noisy to keep a popular bad handoff out of the typical plan, which routing repeats every time.
+    """
+    doubtful = [item.handoff for item in screen(table).candidates if item.p is not None and item.p < _DOUBT]
+    senders, receivers = handoff_rows(table)
+    roles, cases = table[c.ROLE].array, case_numbers(table)
+    pairs = pd.MultiIndex.from_arrays([roles[senders], roles[receivers]])
+    taken = pairs.isin([(handoff.source, handoff.target) for handoff in doubtful])
+    return list(map(str, doubtful)), np.isin(np.arange(cases[-1] + 1), cases[receivers[taken]])
 
 
 def _needs(opens_step: tuple[bool, ...]) -> tuple[tuple[int, ...], ...]:

@@ -7,7 +7,7 @@ from typing import Any
 from pm_agents.skills.alignment import Model
 from pm_agents.skills.dag import Dag
 from pm_agents.skills.plans import SkillError
-from pm_agents.skills.tree import CHOICE, LOOP, PARALLEL, SEQUENCE, Tree, node
+from pm_agents.skills.tree import CHOICE, LOOP, PARALLEL, SEQUENCE, Tree, check_depth, node
 
 Net = tuple[Any, Any, Any]
 """A Petri net of pm4py, with its initial and final marking."""
@@ -15,14 +15,15 @@ Net = tuple[Any, Any, Any]
 _QUIET = {"show_progress_bar": False}
 
 
-def from_pm4py(tree: Any, name_of: Callable[[Any], str] = str) -> Tree:
+def from_pm4py(tree: Any, name_of: Callable[[Any], str] = str, depth: int = 0) -> Tree:
     """Our tree for one of pm4py's. Branches whose order means nothing are sorted."""
+    check_depth(depth)
     if tree.operator is None:
         return Tree(step=None if tree.label is None else name_of(tree.label))
     operator = tree.operator.value
     if operator not in (SEQUENCE, CHOICE, PARALLEL, LOOP) or not tree.children:
         raise SkillError(f"The process tree has an empty or unsupported {tree.operator.name} node. Use -> X + and *.")
-    children = [from_pm4py(child, name_of) for child in tree.children]
+    children = [from_pm4py(child, name_of, depth + 1) for child in tree.children]
     return node(operator, sorted(children, key=str) if operator in (CHOICE, PARALLEL) else children)
 
 

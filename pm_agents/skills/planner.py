@@ -13,6 +13,7 @@ from pm_agents.conversation.connect import connect
 from pm_agents.conversation.model import OnText, Prompt, Reply
 from pm_agents.conversation.options import ModelOptions
 from pm_agents.conversation.replies import json_values
+from pm_agents.conversation.requests import object_schema
 from pm_agents.eventlog.runs.entries import Usage, is_sim
 from pm_agents.skills.dag import Dag
 from pm_agents.skills.plans import REFERENCE, Alignment, Call, SkillError, fold, parse_calls
@@ -72,8 +73,8 @@ class Planner:
     async def plan(self, request: str, tools: Catalogue, skill: Skill | None = None, feedback: str = "") -> list[Call]:
         """Without a skill, this is the paper's thought: a whole plan from one call, before any tool has run."""
         listed = "\n".join(f"- {name}: {use}" if use else f"- {name}" for name, use in tools.items())
-        call = _object(step={"type": "string", "enum": list(tools)}, arguments=_TEXTS)
-        schema = _object(steps={"type": "array", "items": call})
+        call = object_schema(step={"type": "string", "enum": list(tools)}, arguments=_TEXTS)
+        schema = object_schema(steps={"type": "array", "items": call})
         context = [_described(skill)] if skill else []
         prompt = Prompt(f"Request: {request}", _PLANNER + listed, (), context, feedback or None, schema)
         steps = skill.typical_plan if skill else _named_in(request, tools)
@@ -91,7 +92,7 @@ class Planner:
 
     async def rephrase(self, request: str, language: str, count: int) -> list[str]:
         instruction = f"Language: {language}. Number of versions: {count}."
-        schema = _object(notes={"type": "string"}, versions=_TEXTS)
+        schema = object_schema(notes={"type": "string"}, versions=_TEXTS)
         prompt = Prompt(f"Request: {request}", _REPHRASER, instruction=instruction, schema=schema)
         words = request.split()
         turned = [" ".join(["Simulated:", *words[start:], *words[:start]]) for start in range(1, count + 1)]
@@ -145,10 +146,6 @@ def problems_of(calls: Sequence[Call], tools: Catalogue, alignment: Alignment | 
 
 
 _TEXTS = {"type": "array", "items": {"type": "string"}}
-
-
-def _object(**fields: Any) -> dict[str, Any]:
-    return {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False}
 
 
 def _texts(arguments: Any) -> tuple[str, ...]:

@@ -36,8 +36,6 @@ class Plan:
 
     def allows(self, step: str, *, before: str) -> bool:
         """Whether the first `step` came, or by the data flow could have come, before the first `before`."""
-        if step not in self.steps or before not in self.steps:
-            return False
         own, other = self.steps.index(step), self.steps.index(before)
         return own < other or (self.needs is not None and other not in self.ancestors[own])
 
@@ -71,11 +69,11 @@ def by_folded_key(record: Mapping[str, Any]) -> dict[str, Any]:
     return {fold(str(key)): value for key, value in record.items()}
 
 
-def parse_plan(value: Any, place: str) -> Plan:
+def parse_plan(value: Any, place: object) -> Plan:
     return plan_of(parse_calls(value, place))
 
 
-def parse_calls(value: Any, place: str) -> list[tuple[str, Any]]:
+def parse_calls(value: Any, place: object) -> list[tuple[str, Any]]:
     """Steps with arguments, from `"a, b"`, `["a", "b"]`, `[{"step": "b", "arguments": [...]}]` or `{"b": [...]}`."""
     if isinstance(value, str) and value.lstrip().startswith("["):
         value = _literal(value, place)
@@ -107,7 +105,7 @@ def plan_of(calls: Sequence[tuple[str, Any]]) -> Plan:
     return Plan(steps, tuple(tuple(sorted(needed)) for needed in needs))
 
 
-def _literal(text: str, place: str) -> Any:
+def _literal(text: str, place: object) -> Any:
     """A list in one cell, as JSON or pandas writes it."""
     try:
         return ast.literal_eval(text.strip())
@@ -115,7 +113,7 @@ def _literal(text: str, place: str) -> Any:
         raise SkillError(f"{place}: the plan {text[:40]!r} is not a list. Write it as: search, summarise") from None
 
 
-def _calls(item: Any, place: str) -> list[tuple[str, Any]]:
+def _calls(item: Any, place: object) -> list[tuple[str, Any]]:
     if not isinstance(item, Mapping):
         return [(_step_name(item, place), None)]
     fields = by_folded_key(item)
@@ -127,7 +125,7 @@ def _calls(item: Any, place: str) -> list[tuple[str, Any]]:
     return [(_step_name(name, place), arguments) for name, arguments in item.items()]
 
 
-def _step_name(value: Any, place: str) -> str:
+def _step_name(value: Any, place: object) -> str:
     if isinstance(value, bool) or not isinstance(value, str | int) or not str(value).strip():
         raise SkillError(f"{place}: {str(value)[:40]!r} is not the name of a step.")
     return str(value).strip()

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from pm_agents.config import Config
 from pm_agents.conversation.options import ModelOptions
+from pm_agents.eventlog.columns import UNKNOWN
 from pm_agents.eventlog.runs.conversation import Conversation
 from pm_agents.eventlog.runs.entries import Question, Steps, digest
 from pm_agents.files import PathLike
@@ -22,45 +23,49 @@ log = logging.getLogger("pm_agents")
 @dataclass(frozen=True)
 class Routing:
     routes: Mapping[str, tuple[str, Steps]]
-    """By the text of a question: its skill, and the roles of each round."""
+    """By question id: its skill, and the roles of each round."""
     digest: str
     """Of the library. A run is resumed only with the same one."""
 
     def skill_of(self, question: Question) -> str | None:
-        return self.routes[question.text][0] if question.text in self.routes else None
+        return self.routes[question.id][0] if question.id in self.routes else None
 
     async def router(self, conversation: Conversation) -> Steps | None:
         """The route's next round, then no steps to finish. None leaves the round to the selector."""
         decisions = conversation.decisions
-        if conversation.question.text not in self.routes or any(made.source != "router" for made in decisions):
+        if conversation.question.id not in self.routes or any(made.source != "router" for made in decisions):
             return None
-        _, rounds = self.routes[conversation.question.text]
+        _, rounds = self.routes[conversation.question.id]
         return rounds[len(decisions) : len(decisions) + 1]
 
 
 def skill_router(
     source: Library | PathLike, questions: Sequence[Question], config: Config, options: ModelOptions
 ) -> Routing:
-    """A question keeps the selector unless its text matches a skill of which the config allows a plan."""
+    """A question keeps the selector unless it matches a skill of which the config allows a plan."""
     library = load_library(source)
     if not any(skill.model.steps.intersection(config.roles) for skill in library.index.skills):
         raise SkillError("No skill of the library has a role of this config. Learn skills from a run of this team.")
-    texts = dict.fromkeys(question.text for question in questions)
-    routes: dict[str, Steps | None] = {}
-    matched = {}
-    for query in embed_queries(library, [Query(number, text) for number, text in enumerate(texts)], options):
-        found = Search().find(library.index, query, top=1)
-        if found.accepted:
-            name = found.matches[0].skill
-            if name not in routes:
-                routes[name] = route(library[name], config)
-            if rounds := routes[name]:
-                matched[query.text] = name, rounds
+    names = _matches(library, questions, options)
+    routes = {name: route(library[name], config) for name in dict.fromkeys(names.values())}
+    matched = {question: (name, rounds) for question, name in names.items() if (rounds := routes[name])}
     if refused := [name for name, rounds in routes.items() if not rounds]:
         log.warning(
             f"The config allows no plan of {', '.join(map(repr, refused))}; the selector takes those questions."
         )
     return Routing(matched, digest(serialised(library))[:16])
+
+
+def _matches(library: Library, questions: Sequence[Question], options: ModelOptions) -> dict[str, str]:
+    """By question id, the skill that has the name of its category, or else the one that is accepted for its text."""
+    names = {
+        item.id: item.category for item in questions if item.category != UNKNOWN and item.category in library.skills
+    }
+    others = {item.id: Query(item.id, item.text) for item in questions if item.id not in names}
+    for query in embed_queries(library, list(others.values()), options):
+        if (found := Search().find(library.index, query, top=1)).accepted:
+            names[str(query.id)] = found.matches[0].skill
+    return names
 
 
 def route(skill: Skill, config: Config) -> Steps | None:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,8 @@ _JSON = re.compile(r"\s*(\[\s*)?\{|\s*\[\s*\]")
 class Row:
     fields: dict[str, Any]
     """By folded key."""
-    place: str
+    place: object
+    """Its text names the file and the line."""
 
     def get(self, *keys: str) -> Any:
         """The value under the first of `keys` that has one."""
@@ -48,7 +49,7 @@ def read_rows(path: Path, columns: Sequence[str]) -> list[Row]:
     return rows
 
 
-def as_rows(records: Iterable[Mapping[str, Any]], what: str) -> list[Row]:
+def as_rows(records: Iterable[Mapping[str, Any]], what: object) -> list[Row]:
     """Records that a Python caller passed."""
     rows = []
     for number, record in enumerate(records, 1):
@@ -85,7 +86,18 @@ def _json_rows(text: str, path: Path) -> Iterator[Row]:
 def _csv_rows(text: str, path: Path, columns: Sequence[str]) -> Iterator[Row]:
     from pm_agents.sheets import parse_sheet
 
-    frame = parse_sheet(text, str(path), expect=columns, error=SkillError).frame
-    keys = [fold(name) for name in frame.columns]
-    for label, values in zip(frame.index, frame.to_numpy(object, na_value=None).tolist(), strict=True):
-        yield Row(dict(zip(keys, values, strict=True)), f"{path}: row {label + 1} below the header")
+    cells = parse_sheet(text, str(path), expect=columns, error=SkillError)
+    keys = [fold(name) for name in cells.frame.columns]
+    for label, values in zip(cells.frame.index, cells.frame.to_numpy(object, na_value=None).tolist(), strict=True):
+        yield Row(dict(zip(keys, values, strict=True)), _Place(cells.where, label))
+
+
+@dataclass(frozen=True)
+class _Place:
+    """Finding a row's line means reading the file again, so that waits until a message needs it."""
+
+    where: Callable[[int], str]
+    label: int
+
+    def __str__(self) -> str:
+        return self.where(self.label)

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import SequenceMatcher
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Literal
 
 from pm_agents.records import Record
@@ -14,6 +14,7 @@ from pm_agents.skills.plans import Call, Plan, plan_of
 Origin = Literal["inductive miner", "data flow", "expert"]
 
 _USUAL = 40
+_SWAPPED_SHARE = 0.2
 
 
 @dataclass(frozen=True)
@@ -115,7 +116,8 @@ class Skill:
         given = self.typical_plan if plan is None else plan
         calls = [(c, ()) if isinstance(c, str) else (c.step, c.arguments) for c in given]
         steps = tuple(step for step, _ in calls)
-        free = {(i, j) for i, j in self.model.independent(steps) if self._may_swap(steps[i], steps[j])}
+        may_swap = cache(self._may_swap)
+        free = {(i, j) for i, j in self.model.independent(steps) if may_swap(steps[i], steps[j])}
         free -= {(i, j) for j, needed in enumerate(plan_of(calls).needs or ()) for i in needed}
         timed = bool(steps) and all(step in self.examples.seconds for step in steps)
         needs: list[set[int]] = []
@@ -135,6 +137,8 @@ class Skill:
 
     def _may_swap(self, first: str, second: str) -> bool:
         """The miner also writes a parallel block where it finds no structure, so the plans must bear it out."""
-        return self.origin != "inductive miner" or any(
-            plan.allows(second, before=first) for plan in self.examples.plans
-        )
+        if self.origin != "inductive miner":
+            return True
+        both = {plan: count for plan, count in self.examples.plans.items() if {first, second} <= set(plan.steps)}
+        swapped = sum(count for plan, count in both.items() if plan.allows(second, before=first))
+        return swapped > 0 and swapped >= _SWAPPED_SHARE * sum(both.values())

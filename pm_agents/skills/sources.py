@@ -18,7 +18,7 @@ PLAN = ("plan", "thought")
 _CASE = ("case_id", "case", "plan_id", "plan")
 _STEP = ("step", "activity_name", "activity", "tool")
 
-_JSON_PLANS = re.compile(r'\A[\s\[]*\{(?:[^{}"]|"(?:[^"\\]|\\.)*+")*?"(?:skill|plans?)"\s*:', re.IGNORECASE)
+_JSON_PLANS = re.compile(r'\A[\s\[]*\{(?:[^{}"]|"(?:[^"\\]|\\.)*+")*?" *(?:skill|plans?) *"\s*:', re.IGNORECASE)
 _CSV_PLANS = re.compile(
     r'(?:^|[,;\t|])[ "]*(?:skill|process[ _-]?id)[ "]*(?:[,;\t|]|\r?$)', re.IGNORECASE | re.MULTILINE
 )
@@ -34,7 +34,10 @@ def holds_plans(path: Path) -> bool:
         head = decode(file.read(2**20))
     if head.lstrip().startswith(("{", "[")):
         return bool(_JSON_PLANS.match(head))
-    return not head.lstrip().startswith("<") and bool(_CSV_PLANS.search("\n".join(head.splitlines()[:10])))
+    header = next((line.lower() for line in head.splitlines()[:10] if _CSV_PLANS.search(line)), "<")
+    # With times or scores it is a log, whose rows may be in any order. ProcessTBench's times only count the rows.
+    is_log = re.search("timestamp|score", header) and not re.search("arguments|process.?id", header)
+    return not (is_log or header.lstrip().startswith("<"))
 
 
 def read_examples(path: Path) -> dict[str, Examples]:
@@ -46,7 +49,7 @@ def examples_from(rows: Iterable[Row]) -> dict[str, Examples]:
     texts: dict[str, dict[str, None]] = {}
     plans: dict[str, Counter[Plan]] = defaultdict(Counter)
     calls: dict[tuple[str, str], list[tuple[str, Any]]] = defaultdict(list)
-    places: dict[str, str] = {}
+    places: dict[str, object] = {}
     for row in rows:
         name = row.required(*SKILL)
         places.setdefault(name, row.place)

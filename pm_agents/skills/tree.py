@@ -11,7 +11,7 @@ import numpy as np
 from pm_agents.skills.plans import SkillError
 
 SEQUENCE, CHOICE, PARALLEL, LOOP = "->", "X", "+", "*"
-MAX_DEPTH = 100
+MAX_DEPTH = 150
 
 _OPERATORS = {"->": SEQUENCE, "→": SEQUENCE, "X": CHOICE, "x": CHOICE, "×": CHOICE}
 _OPERATORS |= {"+": PARALLEL, "∧": PARALLEL, "*": LOOP, "↺": LOOP}
@@ -99,6 +99,11 @@ def node(operator: str, children: Sequence[Tree]) -> Tree:
     return flat[0] if len(flat) == 1 else Tree(operator, tuple(flat))
 
 
+def check_depth(depth: int) -> None:
+    if depth > MAX_DEPTH:
+        raise SkillError(f"The process tree is nested more than {MAX_DEPTH} levels deep.")
+
+
 def parse_tree(text: str) -> Tree:
     """Read `->( 'a', +( 'b', 'c' ) )`. Quotes are optional where a name has no comma or bracket."""
     tokens = [token.strip() for token in _TOKEN.findall(text)][::-1]
@@ -108,8 +113,7 @@ def parse_tree(text: str) -> Tree:
         return SkillError(f"In the process tree, expected {expected} but found {found}. Example: ->(a, +(b, c), d)")
 
     def read(depth: int) -> Tree:
-        if depth > MAX_DEPTH:
-            raise SkillError(f"The process tree is nested more than {MAX_DEPTH} levels deep.")
+        check_depth(depth)
         if not tokens or tokens[-1] in ("(", ")", ",", "''", '""'):
             raise wrong("a step")
         if tokens[-2:-1] != ["("]:
