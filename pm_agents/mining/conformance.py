@@ -13,7 +13,7 @@ from pm_agents.mining import alignment
 from pm_agents.mining.coded import CodedRun
 from pm_agents.mining.patterns import unfinished_cases
 from pm_agents.mining.violations import Conformance, ConformanceSummary, ForbiddenHandoff, Kind, Violation, WeakHandoff
-from pm_agents.roles import COMPLETE, START
+from pm_agents.roles import COMPLETE, MARKERS, START
 
 
 def check_table(table: pd.DataFrame, config: Config, *, weak: bool = True) -> Conformance:
@@ -131,9 +131,11 @@ class RunCheck:
         aligned = ~(dropped | framing | parallel)
         moves = alignment.moves(self._roles[aligned], run.cases[aligned], self._allowed[:known, :known], run.case_count)
         moves += np.bincount(run.cases[dropped], minlength=run.case_count)
+        lengths = np.bincount(run.cases[~framing], minlength=run.case_count) + len(MARKERS)
         if (unfinished := self._rows.get("unfinished_conversation")) is not None:
             moves[run.cases[unfinished]] += 1
-        return 1 - moves / (np.bincount(run.cases[~framing], minlength=run.case_count) + 4)
+            lengths[run.cases[unfinished]] -= 1
+        return 1 - moves / (lengths + len(MARKERS))
 
     def summary(self) -> ConformanceSummary:
         run, names = self._run, self._run.roles.names

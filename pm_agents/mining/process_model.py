@@ -11,8 +11,8 @@ from pm_agents.config import Config
 from pm_agents.mining.coded import CodedRun
 from pm_agents.roles import COMPLETE, START
 
-MAX_WORK = 400_000
-"""The miner's time grows with the variants' events times the square of the roles. This much takes about a second."""
+MAX_WORK = 3_000_000
+"""The miner's time grows with the variants' events times the square of the roles. This much takes seconds at worst."""
 
 
 @dataclass(frozen=True)
