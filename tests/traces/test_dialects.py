@@ -45,7 +45,8 @@ def assert_langfuse(table):
 @pytest.mark.parametrize("kind", ["AGENT", "SPAN"])
 @pytest.mark.parametrize("ending", ["jsonl", "json", "csv", "parquet"])
 def test_langfuse_blob_export(tmp_path, ending, kind):
-    for folder, rows in (("observations_v2", langfuse_rows(kind)), ("scores", SCORES)):
+    traces = [{"id": "t", "timestamp": iso(0), "name": "run", "session_id": "s"}]
+    for folder, rows in (("observations_v2", langfuse_rows(kind)), ("scores", SCORES), ("traces", traces)):
         path = write(tmp_path / folder / f"part.{ending}", *(rows if ending == "jsonl" else [rows]))
         if ending in ("csv", "parquet"):
             frame = pd.DataFrame([{k: json.dumps(v) if isinstance(v, dict) else v for k, v in r.items()} for r in rows])

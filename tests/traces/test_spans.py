@@ -63,12 +63,19 @@ def test_times_a_nanosecond_apart_and_equal_times_keep_their_order(read):
         ([agent(1, 0, 0, 9, "a", used(30)), agent(2, 1, 0, 9, "a", used(30))], 30),
         ([agent(1, 0, 0, 9, "a", used(30)), agent(2, 1, 1, 2, "b"), chat(3, 2, 1, 2, 30)], 30),
         ([agent(1, 0, 0, 9, "a", used(10)), agent(2, 1, 1, 2, "b", used(20))], 30),
+        ([agent(1, 0, 0, 9, "a", used(30)), agent(2, 1, 1, 2, "b"), chat(3, 2, 1, 2, 20)], 30),
         ([span(1, 0, 0, 9, "invoke_workflow w", used(30)), agent(2, 1, 1, 2, "b", used(30))], 30),
     ],
-    ids=["agent and calls", "agent alone", "two tracers", "agent twice", "total", "own", "workflow"],
+    ids=["agent and calls", "agent alone", "two tracers", "agent twice", "total", "own", "total and own", "workflow"],
 )
 def test_tokens_count_once(read, spans, total):
     assert read(*spans)[c.INPUT_TOKENS].sum() == total
+
+
+def test_cost_counts_once_at_whichever_level_has_it(read):
+    priced = agent(1, 0, 0, 9, "a", {"gen_ai.usage.cost": 0.5})
+    assert read(priced, chat(2, 1, 0, 1, 10))[c.COST].tolist() == [0.5]
+    assert read(priced, chat(2, 1, 0, 1, 10, {"gen_ai.usage.cost": 0.5}))[c.COST].tolist() == [0.5]
 
 
 def test_creating_an_agent_is_no_turn_and_duplicates_are_reported(read, caplog):

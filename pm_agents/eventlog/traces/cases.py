@@ -27,6 +27,8 @@ class _Case(msgspec.Struct, gc=False):
 
 def conversations(store: SpanStore) -> list[Conversation]:
     """Empties the store. Conversations come in the order in which they began."""
+    if store.role_key and not store.role_key_seen:
+        raise LogError(f"--column activity={store.role_key}: no span has that attribute.")
     if not any(span.role for span in _spans(store)):
         _guess_agents(store)
     scores = _Scores(store)

@@ -88,7 +88,7 @@ class ChatStore:
             if (earlier := self.conversations.get(case)) and self._case_key:
                 earlier.turns += conversation.turns
                 continue
-            if earlier:
+            while case in self.conversations:
                 conversation.question, case = conversation.question or case, f"{by_file}/{case}"
             if folder != "." and not folder.startswith("channels/"):
                 conversation.category = conversation.category or folder

@@ -49,7 +49,7 @@ def _written(tasks: Any) -> dict[str, list[Any]]:
     for task in tasks if isinstance(tasks, list) else ():
         name, result = (task[1], task[-1]) if isinstance(task, list) and len(task) > 2 else _name_and_result(task)
         if isinstance(said := mapping(result).get("messages"), list):
-            written[str(name)] = [(first(mapping(m), ("kwargs", "data")) or mapping(m)).get("id") for m in said]
+            written[str(name)] = [mapping(first(mapping(m), ("kwargs", "data")) or m).get("id") for m in said]
     return written
 
 

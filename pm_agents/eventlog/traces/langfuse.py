@@ -24,6 +24,7 @@ OBSERVATION, SCORE, TRACE = "observation", "score", "trace"
 _OF_OBSERVATIONS = frozenset(("parent_observation_id", "usage_details", "provided_model_name"))
 _OF_SCORES = frozenset(("data_type", "observation_id", "string_value", "subject", "trace_id"))
 _OF_TRACES = frozenset(("project_id", "bookmarked", "html_path", "user_id", "tags", "environment", "observations"))
+_OF_EVENT_LOGS = ("activity", "case", "case_id", "concept:name", "role", "agent", "speaker")
 _WORKFLOW_NAME = "Agent workflow"
 
 
@@ -46,9 +47,9 @@ def record_kind(names: Iterable[str]) -> str | None:
 
 
 def is_langfuse_header(names: Iterable[str]) -> bool:
-    """Whether a CSV or Parquet file with these columns holds Langfuse observations or scores."""
+    """Whether a CSV or Parquet file with these columns holds Langfuse records, and not an event log."""
     keys = {_snake_case(str(name)) for name in names}
-    return record_kind(keys) in (OBSERVATION, SCORE) and not keys & {"activity", "case", "concept:name"}
+    return "name" in keys and bool(record_kind(keys)) and keys.isdisjoint(_OF_EVENT_LOGS)
 
 
 def read_record(kind: str, given: dict[str, Any], store: SpanStore) -> None:

@@ -28,7 +28,7 @@ SPEECH, TASK, SIDE, TOOL, SETUP = "speech", "task", "side", "tool", "setup"
 _SPEAKER_KEYS = ("source", "name", "agent", "agent_name", "speaker", "sender", "author", "from")
 _CONTENT_KEYS = ("content", "text", "message", "parts", "value")
 _TELLING_PAIRS = ({"lc", "kwargs"}, {"type", "data"}, {"type", "content"}, {"role", "name"}, {"from", "value"})
-_TIME_KEYS = ("created_at", "timestamp", "time")
+_TIME_KEYS = ("created_at", "timestamp")
 _ROLES = {
     **dict.fromkeys(("system", "developer", "remove"), SETUP),
     **dict.fromkeys(("tool", "function"), TOOL),
@@ -36,7 +36,7 @@ _ROLES = {
     **dict.fromkeys(("ai", "assistant", "model", "gpt"), SPEECH),
 }
 _LANGCHAIN_CLASSES = {f"{name}Message": name.lower() for name in ("AI", "Human", "System", "Tool", "Function")}
-_UNNAMED = "assistant"
+UNNAMED = "assistant"
 _SKIPPED = {TASK: "messages from the user", TOOL: "tool results", SETUP: "system and routing messages"}
 
 
@@ -72,15 +72,17 @@ def parse(item: Any, speaker_key: str | None = None) -> Message:
     wrapped = item.get("kwargs") if "lc" in item else item.get("data") if "content" not in item else None
     fields = item | wrapped if isinstance(wrapped, dict) else item
     kind = str(fields.get("type"))
-    if "lc" in item and isinstance(item.get("id"), list) and "type" not in mapping(wrapped):
-        kind = str(item["id"][-1:]).strip("[']")
+    if kind == "constructor" and isinstance(class_path := item.get("id"), list) and class_path:
+        kind = str(class_path[-1])
     kind = _LANGCHAIN_CLASSES.get(kind.removesuffix("Chunk"), kind)
     role = label(fields.get("role")) or (kind if kind in _ROLES else "")
     speaker = label(first(fields, (speaker_key,) if speaker_key in fields else _SPEAKER_KEYS))  # type: ignore[arg-type]
     if not (speaker or role):
         raise MalformedError(f"the message names no speaker (looked for role, {', '.join(_SPEAKER_KEYS)})")
     moment = first(fields, _TIME_KEYS)
-    message = Message(SPEECH, speaker, role.lower(), None if moment is None else nanoseconds(moment, "time"), fields)
+    message = Message(
+        SPEECH, speaker, role.lower(), None if moment is None else nanoseconds(moment, "the time"), fields
+    )
     by_role = _ROLES.get(message.role)
     if kind.endswith("Event"):
         message.kind = SIDE
@@ -138,7 +140,7 @@ def turns_of(messages: list[Message], skipped: Counter[str], text: bool) -> list
     turns: list[Turn] = []
     working: dict[str, Turn] = {}  # Turns of which only AutoGen's side events have been seen.
     chosen: list[str] = []
-    since, looping, receiver = None, False, _UNNAMED
+    since, looping, receiver = None, False, UNNAMED
     for message in messages:
         speaker = message.speaker or receiver
         if message.kind == SIDE:
@@ -169,4 +171,7 @@ def turns_of(messages: list[Message], skipped: Counter[str], text: bool) -> list
             turns[-1].spend(turn.input_tokens, turn.output_tokens)
         elif turn.input_tokens or turn.output_tokens:
             turns.append(turn)
+    for turn in turns:
+        if turn.start and turn.end and turn.start > turn.end:
+            turn.start = None
     return turns

@@ -25,7 +25,7 @@ class _Message(msgspec.Struct, rename="camel", gc=False):
 
 class _Value(_Message):
     string_value: str | None = None
-    int_value: int | str | None = None
+    int_value: int | str | float | None = None
     double_value: float | str | None = None
     bool_value: bool | None = None
     array_value: "_Array | None" = None
@@ -62,8 +62,8 @@ class _Event(_Message):
 class _Span(_Message):
     trace_id: str
     span_id: str
-    start_time_unix_nano: int | str
-    end_time_unix_nano: int | str | None = None
+    start_time_unix_nano: int | str | float
+    end_time_unix_nano: int | str | float | None = None
     parent_span_id: str | None = None
     name: str = ""
     attributes: tuple[_Pair, ...] | None = ()
@@ -160,7 +160,7 @@ def _attributes(pairs: tuple[_Pair, ...] | None) -> dict[str, Any]:
     return {pair.key: value.string_value or value.plain() for pair in pairs or () if (value := pair.value)}
 
 
-def _time(value: int | str, field: str) -> int:
+def _time(value: int | str | float, field: str) -> int:
     try:
         if 0 <= (count := int(value)) < 2**63:
             return count

@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import shlex
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,6 +18,7 @@ from pm_agents.eventlog.options import ReadOptions
 from pm_agents.eventlog.traces import cases
 from pm_agents.eventlog.traces.documents import Documents
 from pm_agents.eventlog.traces.langfuse_tables import read_table
+from pm_agents.eventlog.traces.messages import UNNAMED
 from pm_agents.eventlog.traces.shapes import Sorter
 from pm_agents.eventlog.traces.turns import Conversation, table_of
 from pm_agents.eventlog.traces.values import MalformedError
@@ -47,6 +49,8 @@ def read_traces(path: Path, options: ReadOptions) -> pd.DataFrame:
             place = f"{unread[0]}: line 1: this is of no known shape" if unread else f"{path}: the folder holds no log"
             raise LogError(f"{place}. {UNDERSTOOD}")
         conversations = _conversations(sorter)
+        if sorter.spans.evaluations and not conversations:
+            raise LogError(f"{path}: this holds scores but no spans. Put both in one folder, and name the folder.")
         if not conversations:
             raise LogError(
                 f"{path}: no agent's turn is in it. {_listed(sorter.skipped)}"
@@ -65,7 +69,7 @@ def read_traces(path: Path, options: ReadOptions) -> pd.DataFrame:
 
 @contextmanager
 def _no_garbage_collection() -> Iterator[None]:
-    """Nothing read here forms a cycle, and looking for them among a million spans takes a third of the time."""
+    """Nothing read here forms a cycle, so searching a million spans for one is wasted time."""
     enabled = gc.isenabled()
     gc.disable()
     try:
@@ -141,8 +145,10 @@ def _suggest_options(table: pd.DataFrame, cases: int, options: ReadOptions) -> N
     roles = table[c.ROLE].unique()
     if len(table) == cases and len(roles) > 1:
         log.warning("Each conversation has one turn, so there are no handoffs. --case-key can join them, as by file.")
+    if list(roles) == [UNNAMED]:
+        log.warning("No message names its agent. Name the agents, or the key that does with --column activity=KEY.")
     families = Counter(role.partition(" (")[0] for role in roles)
-    if not options.merge and (top := families.most_common(1)[0])[1] > 1:
-        log.warning(
-            "%s labels start with %r. To read them as one role: --merge '%s*=%s'", top[1], top[0], top[0], top[0]
-        )
+    family, size = families.most_common(1)[0]
+    if size > 1 and not options.merge:
+        rule = shlex.quote(f"{family}*={family}")
+        log.warning("%s labels start with %r. To read them as one role: --merge %s", size, family, rule)

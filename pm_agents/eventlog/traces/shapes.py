@@ -45,9 +45,9 @@ def _shape(names: tuple[str, ...]) -> str | None:
         (_CHECKPOINT, "next" in keys and keys & {"created_at", "config"}),
         (_CHAT, keys.intersection(messages.LIST_KEYS)),
         (_ENVELOPE, {"channel_id", "sender_id", "event_type"} <= keys),
+        (_MESSAGE, messages.is_message(keys)),
     ]
-    found = next((shape for shape, sign in signs if sign), None)
-    return found or langfuse.record_kind(keys) or (_MESSAGE if messages.is_message(keys) else None)
+    return next((shape for shape, sign in signs if sign), None) or langfuse.record_kind(keys)
 
 
 def _opening(raw: Raw) -> bytes:

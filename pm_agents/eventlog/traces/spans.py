@@ -20,7 +20,7 @@ AGENT = 2
 NODE = 3
 """A graph node or the like, which is an agent only if it calls a model itself."""
 WORKFLOW = 4
-"""Marked as an agent but not named as one: the team's wrapper, unless it calls a model or holds no agents."""
+"""Marked as an agent but not named as one: where it holds agents, most likely the team's wrapper."""
 SELECTION = 5
 """The choice of the next speaker. Whatever runs inside is overhead."""
 
@@ -94,7 +94,7 @@ class SpanStore:
         self.file = self.file_case = ""
         chosen = chosen_columns(options)
         self.case_key = options.case_key or chosen.get(c.CASE)
-        self._role_key = chosen.get(c.ROLE)
+        self.role_key, self.role_key_seen = chosen.get(c.ROLE), False
         self._case_keys = SESSION_KEYS if self.case_key in (None, "session") else (self.case_key,)
         self._category_key = chosen.get(c.CATEGORY, "category")
         self._question_key = chosen.get(c.QUESTION, "question_id")
@@ -107,7 +107,7 @@ class SpanStore:
             metadata = mapping(attributes["metadata"])
             attributes = {**metadata, **{f"metadata.{key}": value for key, value in metadata.items()}, **attributes}
             _mark_graph_node(span, attributes)
-        if self._role_key or self.options.agent_spans:
+        if self.role_key or self.options.agent_spans:
             self._mark_chosen_agent(span, attributes)
         share = self._shared.setdefault
         if self.case_key == "file" or not self._fact_keys.isdisjoint(attributes):
@@ -135,7 +135,7 @@ class SpanStore:
 
     def about_cases(self, attributes: Mapping[str, Any]) -> dict[str, Any]:
         """Those of a resource's attributes that its spans need."""
-        return {key: attributes[key] for key in (*self._fact_keys, self._role_key) if key and key in attributes}
+        return {key: attributes[key] for key in (*self._fact_keys, self.role_key) if key and key in attributes}
 
     def evaluate(self, name: Any, score: float | None, reason: Any, **target: str | None) -> None:
         if score is None:
@@ -157,8 +157,8 @@ class SpanStore:
             chosen = any(name_pattern(name).fullmatch(span.name) for name in self.options.agent_spans)
             span.role = (span.role or span.name) if chosen else None
             span.kind = CALL if span.kind == CALL else AGENT if chosen else OTHER
-        if self._role_key and (role := label(attributes.get(self._role_key))):
-            span.role, span.kind = role, span.kind or NODE
+        if self.role_key and (role := label(attributes.get(self.role_key))):
+            span.role, span.kind, self.role_key_seen = role, span.kind or NODE, True
 
 
 def _mark_graph_node(span: Span, attributes: Mapping[str, Any]) -> None:

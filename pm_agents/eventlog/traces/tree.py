@@ -25,7 +25,7 @@ AGENT_TIME = attrgetter("span.start", "span.end", "span.position")
 class Agent(msgspec.Struct, gc=False):
     span: Span
     calls: list[Span]
-    """The spans whose usage is this agent's: its model calls, or else its own span."""
+    """The spans whose usage is this agent's: its model calls, and what only its own span reports."""
     delegates: list["Agent"]
     depth: int = 1
     scores: tuple[tuple[Span, Evaluation], ...] = ()
@@ -49,7 +49,7 @@ def walk(spans: dict[str, Span]) -> Tree:
         kind, own, inner = span.kind, calls.pop(span.id, None) or [], agents.pop(span.id, None) or []
         if kind == CALL:
             own = _counted_once(span, own) if own else [span]
-        elif kind == AGENT or (kind in (NODE, WORKFLOW) and own) or (kind == WORKFLOW and not inner):
+        elif kind == AGENT or (kind == NODE and own) or (kind == WORKFLOW and not _wraps_team(own, inner)):
             own, inner = [], [_agent(span, own, inner, tree.owners)]
         elif kind == SELECTION:
             for call in [*own, *(call for agent in nested(inner) for call in agent.calls)]:
@@ -115,6 +115,10 @@ def _usage(spans: list[Span]) -> tuple[int, int]:
     return sum(span.input_tokens or 0 for span in spans), sum(span.output_tokens or 0 for span in spans)
 
 
+def _wraps_team(calls: list[Span], inner: list[Agent]) -> bool:
+    return bool(inner) and (not calls or any(agent.span.kind == AGENT for agent in inner))
+
+
 def _agent(span: Span, calls: list[Span], inner: list[Agent], owners: dict[str, Agent]) -> Agent:
     if len(inner) == 1 and inner[0].span.role == span.role and not calls:
         # One run that was recorded twice, as by a client and its server.
@@ -125,16 +129,25 @@ def _agent(span: Span, calls: list[Span], inner: list[Agent], owners: dict[str, 
         agent = Agent(span, calls, inner, 1 + max(delegate.depth for delegate in inner) if inner else 1)
         if agent.depth > MAX_AGENT_DEPTH:
             raise MalformedError(f"at span {span.id}, agents are nested deeper than the limit of {MAX_AGENT_DEPTH}")
-    if span.has_usage and not any(call.has_usage for call in agent.calls) and not _repeats_delegates(agent):
-        agent.calls.append(span)
+    if span.has_usage or span.cost:
+        agent.calls.append(_unexplained(agent))
     owners[span.id] = agent
     return agent
 
 
-def _repeats_delegates(agent: Agent) -> bool:
-    """Whether an agent span's usage is only the total of the agents inside it."""
-    below = [call for delegate in nested(agent.delegates) for call in delegate.calls if call.has_usage]
-    return _usage(below) == _usage([agent.span])
+def _unexplained(agent: Agent) -> Span:
+    """The part of an agent span's own usage that the spans inside it do not already report."""
+    rest = msgspec.structs.replace(agent.span, kind=AGENT)
+    below = [call for delegate in nested(agent.delegates) for call in delegate.calls]
+    if any(call.cost for call in (*agent.calls, *below)):
+        rest.cost = None
+    inputs, outputs = (own - inner for own, inner in zip(_usage([rest]), _usage(below), strict=True))
+    if any(call.has_usage for call in agent.calls) or inputs == outputs == 0:
+        rest.input_tokens = rest.output_tokens = None
+    elif inputs >= 0 and outputs >= 0 and any(call.kind == CALL and call.has_usage for call in below):
+        # A tracer that records calls puts totals on agent spans.
+        rest.input_tokens, rest.output_tokens = inputs, outputs
+    return rest
 
 
 def _claim_loose_calls(calls: list[Span], tree: Tree) -> None:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
-import orjson
+import msgspec
 
 _LAST_NANOSECOND = 2**63 - 1
 USERS = ("user", "human")
@@ -52,8 +52,8 @@ def label(value: Any) -> str | None:
 def unpacked(value: Any) -> Any:
     """What a text holds, if that is a JSON object or list."""
     if isinstance(value, str) and value.startswith(("{", "[")):
-        with suppress(orjson.JSONDecodeError):
-            return orjson.loads(value)
+        with suppress(msgspec.DecodeError):
+            return msgspec.json.decode(value)
     return value
 
 
@@ -138,7 +138,11 @@ def answer_text(output: Any) -> str | None:
         return content_text(value["messages"][-1:])
     wrapped = isinstance(value, list) and all(isinstance(item, dict) for item in value)
     wrapped = wrapped or (isinstance(value, dict) and not value.keys().isdisjoint(_TEXT_KEYS))
-    return content_text(value) if wrapped or isinstance(value, str) or value is None else orjson.dumps(value).decode()
+    return (
+        content_text(value)
+        if wrapped or isinstance(value, str) or value is None
+        else msgspec.json.encode(value).decode()
+    )
 
 
 def prompt_text(given: Any) -> str | None:
