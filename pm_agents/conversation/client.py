@@ -32,8 +32,8 @@ from pm_agents.conversation.requests import Select
 from pm_agents.eventlog.runs.entries import Usage, digest
 
 MAX_REPLY_BYTES = 64 * 2**20
-_ABOUT_FORMAT = re.compile(r"format|schema|json|structured|grammar|requested parameters", re.IGNORECASE)
-_ABOUT_INPUT = re.compile(r"context|too long|too large|image|model\b.*\bnot (found|exist)|valid model", re.IGNORECASE)
+_ABOUT_FORMAT = re.compile(r"response.format|json.(schema|object|mode)|structured output|grammar", re.IGNORECASE)
+_ABOUT_INPUT = re.compile(r"context|too long|too large|image|not found|not exist|valid model", re.IGNORECASE)
 _log = logging.getLogger("pm_agents")
 
 
@@ -67,7 +67,9 @@ class Client:
         self._secrets = [text for text in (key, *dict(parse_qsl(self._query)).values()) if len(text) > 7]
         self._headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {key}"} if key else {})
         self._session = uuid.uuid4().hex
-        self._refused: set[tuple[str, str]] = set()
+        self._refused: dict[str, frozenset[str]] = {}
+        # A parameter counts as refused only once a call has worked without it: the fault may lie in one input.
+        self._trying: dict[int, tuple[Request, frozenset[str]]] = {}
         self._warned_of_context = False
         self._tls: ssl.SSLContext | None = None
         # One connection each: the work of httpx's shared pool grows with the square of its size.
@@ -79,7 +81,9 @@ class Client:
 
     async def complete(self, request: Request, on_text: OnText | None = None) -> Reply:
         prompt = request.prompt()
-        body = self._body(request, prompt, stream=on_text is not None)
+        _, refused = self._trying.pop(id(request), (request, frozenset()))
+        refused |= self._refused.get(request.model, frozenset())
+        body = self._body(request, prompt, refused, stream=on_text is not None)
         try:
             async with self._post("chat/completions", body) as response:
                 streamed = "text/event-stream" in response.headers.get("content-type", "")
@@ -89,11 +93,12 @@ class Client:
                 else:
                     document = responses.parse(await _whole(response))
                 reply = responses.reply_of(document)
-        except responses.RefusedError as error:
-            if parameter := self._refused_parameter(body, str(error)):
-                self._refused.add((request.model, parameter))
+        except (responses.RefusedError, PassingError) as error:
+            if parameter := self._refused_parameter(body, error):
+                self._trying[id(request)] = request, refused | {parameter}
                 raise AdaptedError(str(error), error.usage) from None
             raise
+        self._refused[request.model] = refused | self._refused.get(request.model, frozenset())
         reply.text = self._redacted(reply.text)
         reply.served_by = reply.served_by and self._redacted(reply.served_by)
         if on_text and not streamed:
@@ -115,9 +120,8 @@ class Client:
             raise CallError(f"The server returned {len(vectors)} embeddings for {len(texts)} texts.")
         return Vectors(vectors, responses.usage_of(document))
 
-    def _body(self, request: Request, prompt: Prompt, *, stream: bool) -> dict[str, Any]:
+    def _body(self, request: Request, prompt: Prompt, refused: frozenset[str], *, stream: bool) -> dict[str, Any]:
         options, model = self._options, request.model
-        refused = {parameter for name, parameter in self._refused if name == model}
         marks = options.is_openrouter and model.startswith("anthropic/")
         body: dict[str, Any] = {"model": model, "messages": messages(prompt, mark_cache=marks)}
         if prompt.schema and "json_schema" not in refused:
@@ -141,16 +145,15 @@ class Client:
             body["session_id"] = digest(self._session + prompt.task)[:32]
         return {key: value for key, value in body.items() if key not in refused} | dict(options.additional_payload)
 
-    def _refused_parameter(self, body: dict[str, Any], message: str) -> str | None:
-        """Which of the parameters that the client chose by itself the server objects to."""
-        ours = body.keys() - self._options.additional_payload.keys()
+    def _refused_parameter(self, body: dict[str, Any], error: CallError) -> str | None:
+        """Which of the parameters that the client chose by itself the server may object to."""
+        ours, message = body.keys() - self._options.additional_payload.keys(), str(error)
         for name in ("chat_template_kwargs", "stream_options", "max_tokens"):
             if name in ours and name in message and (name != "max_tokens" or "max_completion_tokens" in message):
                 return name
-        if "response_format" in ours:
-            about_format = _ABOUT_FORMAT.search(message) and "image" not in message.lower()
-            if about_format or not (_ABOUT_INPUT.search(message) or " 404" in message):
-                return body["response_format"]["type"]
+        unexplained = isinstance(error, responses.RefusedError) and not _ABOUT_INPUT.search(message)
+        if "response_format" in ours and (unexplained or _ABOUT_FORMAT.search(message)):
+            return body["response_format"]["type"]
         return None
 
     @asynccontextmanager

@@ -6,15 +6,18 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pm_agents.conversation.images import IMAGE_ENDINGS, read_image
 from pm_agents.errors import PmAgentsError, did_you_mean
 from pm_agents.eventlog.columns import UNKNOWN
 from pm_agents.eventlog.runs.entries import Question, digest
 from pm_agents.files import PathLike, parse_json, read_text
+
+if TYPE_CHECKING:
+    from pm_agents.cells import Cells
 
 MAX_QUESTION_BYTES, MAX_FILE_BYTES = 16 * 2**20, 2**30
 IMAGE_TASK = "Describe what this image shows, fully and precisely."
@@ -29,8 +32,19 @@ _FIELDS = {
     "reference": ("reference", "referenceanswer", "answer", "expectedanswer", "expected", "groundtruth", "solution"),
     "images": ("image", "images"),
 }
-_Row = tuple[str, Mapping[str, Any]]
+_Row = tuple[object, Mapping[str, Any]]
 """Where a question stands, and its fields."""
+
+
+@dataclass
+class _Line:
+    """A row's place in a sheet, which takes a scan to find and is needed only for an error."""
+
+    cells: "Cells"
+    row: int
+
+    def __str__(self) -> str:
+        return self.cells.where(self.row)
 
 
 class QuestionError(PmAgentsError):
@@ -45,7 +59,7 @@ def load_questions(source: QuestionSource) -> list[Question]:
     else:
         place, found = Path(), []
         for number, item in enumerate(source, 1):
-            where = f"question {number}"
+            where: object = f"question {number}"
             found.append((where, item if isinstance(item, Question) else _question(where, item, place)))
     if not found:
         raise QuestionError(f"{place}: no questions. Give text or image files, or a JSON Lines or CSV file.")
@@ -101,7 +115,7 @@ def _category_key(category: str) -> str:
     return re.sub(r"^(cat)?0*(?=\d+$)", "", category.strip().casefold())
 
 
-def _from_path(path: Path) -> Iterator[tuple[str, Question]]:
+def _from_path(path: Path) -> Iterator[tuple[object, Question]]:
     ending = path.suffix.lower()
     if path.is_dir():
         folder = path / "questions" if (path / "questions").is_dir() else path
@@ -152,7 +166,7 @@ def _sheet_rows(path: Path) -> Iterator[_Row]:
     cells.require(*_FIELDS["text"])
     frame = cells.frame.astype(object).where(cells.frame.notna(), None)
     for index, row in zip(frame.index, frame.to_dict("records"), strict=True):
-        yield f"{path}: question row {index + 1}", row
+        yield _Line(cells, index), row
 
 
 def _json_rows(path: Path) -> Iterator[_Row]:
@@ -175,7 +189,7 @@ def _json_rows(path: Path) -> Iterator[_Row]:
         line += text.count("\n", found.start(), end)
 
 
-def _question(where: str, row: Any, folder: Path) -> Question:
+def _question(where: object, row: Any, folder: Path) -> Question:
     row = {"question": row} if isinstance(row, str) else row
     if not isinstance(row, Mapping):
         raise QuestionError(f'{where}: write a question as {{"question": "..."}}.')

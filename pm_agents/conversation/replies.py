@@ -24,10 +24,10 @@ _LABEL = r"(?:grade|score|rating)"
 _GRADES = [
     re.compile(pattern, re.IGNORECASE | re.MULTILINE)
     for pattern in (
-        rf"\A[\s*#_`]*{_NUMBER}[*_`]*(?:\.?[ \t]*$|\s*(?:/|out of)\s*10(?!\d)"
-        r"|(?:(?<=[.,]\d)|(?<=[.,]\d\d))(?=[\s,:;]|\.\s)|\s+[-–—]\s)",
+        rf"\A[\s*#_`]*{_NUMBER}[*_`]*(?:\.?[ \t\r]*$|\s*(?:/|out of)\s*10(?!\d)|\s+[-–—]\s)",
         rf"\b(?:final|overall)\s+{_LABEL}(?:\s+(?:is|of))?[\s*_`:=\"']*{_NUMBER}{_NOT_OTHER_SCALE}",
         rf"^[\s*#_`{{\"']*{_LABEL}(?:\s*\([^)\n]*\))?[\s*_`:=\"']*{_NUMBER}{_NOT_OTHER_SCALE}",
+        r"\A[\s*#_`]*(\d{1,2}\.\d{1,2})[*_`]*(?:[,:;.]\s|\s+(?-i:[A-Z(]))",
         rf"{_NUMBER}[*_\s]*(?:/|out of)\s*10(?:\.0+)?(?![\d/])",
         rf"\b(?:{_LABEL}|rate|give)(?:\s+(?:is|of|it|this|the|answer|as|an?|at))*[\s*_`:=\"']*{_NUMBER}{_NOT_OTHER_SCALE}",
         rf"^[\s*#_`]*{_NUMBER}[*_`]*\.?\s*\Z",

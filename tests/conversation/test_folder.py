@@ -1,0 +1,51 @@
+"""`run-v1` was recorded against a scripted server, and has every kind of line that format version 1 has."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from pm_agents import PmAgentsError, ReadOptions, read_log
+from pm_agents.eventlog.runs.folder import load_run
+
+STORED = Path(__file__).with_name("run-v1")
+
+
+@pytest.fixture
+def copy(tmp_path):
+    return shutil.copytree(STORED, tmp_path / "run")
+
+
+def test_version_1_opens_whole():
+    folder = load_run(STORED)
+    assert (folder.config.roles, folder.notes, folder.usage.calls) == (["solver", "checker"], {"plan": ["net"]}, 17)
+    assert folder.questions["net"].images[0].data.startswith(b"\x89PNG")
+    assert folder.questions["delay"].text == "Wo entsteht die Verzögerung?"
+    assert "403" in folder.conversations["delay"].error and folder.conversations["net/arm"].labels == {"repeat": 1}
+    table = read_log(STORED, options=ReadOptions(text=True))
+    assert table[["case:run", "concept:name", "score"]].fillna(0).to_numpy().tolist() == [
+        *(["run-v1", *turn] for turn in [("START", 7), ("solver", 6.5), ("checker", 4), ("COMPLETE", 8)]),
+        *(["arm", *turn] for turn in [("START", 0), ("solver", 0), ("COMPLETE", 2)]),
+    ]
+    assert table["message"][1] == table["message"][5] and table["message"][1].startswith("A scripted contribution")
+    assert table["selector_calls"].tolist() == [1, 0, 2, 1, 0, 0, 1]
+
+
+def test_a_newer_version_is_refused_by_name(copy):
+    (copy / "run.json").write_text((copy / "run.json").read_text().replace('"version": 1', '"version": 2'))
+    with pytest.raises(PmAgentsError, match="format version 2"):
+        read_log(copy)
+
+
+@pytest.mark.parametrize("tail", [b'{"type":"tu', b"\0" * 99, b'{"type":"tu\n', b"\n\n"])
+def test_a_torn_last_line_is_left_out(copy, tail):
+    (copy / "journal.jsonl").write_bytes((STORED / "journal.jsonl").read_bytes() + tail)
+    assert load_run(copy).usage.calls == 17
+
+
+@pytest.mark.parametrize("line", [b"{", b"7", b'{"type":"turn"}', b'{"type":"turn","case":"net"}', b"[" * 9999])
+def test_a_damaged_line_is_named(copy, line):
+    lines = (copy / "journal.jsonl").read_bytes().split(b"\n")
+    (copy / "journal.jsonl").write_bytes(b"\n".join([*lines[:4], line, *lines[4:]]))
+    with pytest.raises(PmAgentsError, match="line 5 is damaged"):
+        read_log(copy)
