@@ -81,7 +81,8 @@ def test_long_and_short_files_are_read_alike(monkeypatch):
         text = "title\nx,y\n" + "".join(
             ",".join(rng.choices(cells, k=2)) + rng.choice(["\n", "\r\n"]) for _ in range(2)
         )
-        assert outcome(text, 0) == (slow := outcome(text, 10**9)), text
+        slow = outcome(text, 10**9)
+        assert outcome(text, 0) == slow, text
         read += isinstance(slow, dict)
     assert read > 50
 

@@ -8,16 +8,18 @@ import pandas as pd
 
 from pm_agents.errors import PmAgentsError
 from pm_agents.eventlog import columns as c
+from pm_agents.eventlog.agents_sna import holds_agents_sna
 from pm_agents.eventlog.options import ReadOptions
 from pm_agents.eventlog.order import changes
 from pm_agents.eventlog.privacy import private_columns
 from pm_agents.eventlog.read import LogSource, read_log
+from pm_agents.eventlog.runs.folder import is_run_folder, load_run
 from pm_agents.eventlog.table import is_simulated
 from pm_agents.eventlog.write import format_of, write_log
 from pm_agents.files import PathLike, refuse_overwrite
 from pm_agents.records import Record
 
-log = logging.getLogger("pm_agents")
+_log = logging.getLogger("pm_agents")
 
 
 @dataclass(frozen=True)
@@ -32,21 +34,42 @@ class Export(Record):
 
 
 def export(
-    *logs: LogSource, output: PathLike, text: bool = False, pairs: bool = False, reading: ReadOptions | None = None
+    *logs: LogSource,
+    output: PathLike,
+    text: bool = False,
+    pairs: bool = False,
+    kind: str | None = None,
+    reading: ReadOptions | None = None,
 ) -> Export:
     """Write the logs to one file, whose ending names the format. Each keeps its own run.
 
-    `text` includes questions, messages and the judge's reasons. `pairs` gives XES two events per turn.
+    `text` includes questions, messages and the judge's reasons. `pairs` gives XES two events per turn. For one run
+    folder, `kind` writes its `transcript`, `requests` or `answers` in place of an event log.
     """
     output, reading = Path(output), reading or ReadOptions()
-    kind = format_of(output, pairs=pairs)
-    paths = [Path(source) for source in (*logs, reading.scores) if not isinstance(source, pd.DataFrame | None)]
-    refuse_overwrite(output, paths)
-    if output.exists() and any(path.resolve() in output.resolve().parents for path in paths):
-        raise PmAgentsError(f"{output}: this is inside an input folder and would be replaced. Choose another name.")
+    written = kind or format_of(output, pairs=pairs)
+    paths = [Path(log).expanduser() for log in logs if not isinstance(log, pd.DataFrame)]
+    if kind and (pairs or len(logs) != 1 or not (paths and is_run_folder(paths[0]))):
+        raise PmAgentsError(f"--as {kind} takes one folder that `pm-agents run` wrote, and no --pairs.")
+    refuse_overwrite(output, [*paths, *filter(None, [reading.scores])])
+    if any(_is_read_from(path, output) for path in paths):
+        raise PmAgentsError(f"{output}: this is part of an input and would be replaced. Choose another output name.")
     table = read_log(*logs, options=replace(reading, text=text))
-    if not text and (private := private_columns(table)):
-        log.warning("Left out columns that may hold message text: %s. Include them with --text.", ", ".join(private))
-    write_log(table, output, text=text, pairs=pairs)
+    if kind:
+        from pm_agents.experiments.outputs import export_texts
+
+        export_texts(load_run(paths[0]), kind, output)
+    else:
+        if not text and (private := ", ".join(private_columns(table))):
+            _log.warning("Left out columns that may hold message text: %s. Include them with --text.", private)
+        write_log(table, output, text=text, pairs=pairs)
     cases = int(changes(table[c.CASE]).sum())
-    return Export(output, kind, table[c.RUN].unique().tolist(), cases, len(table), is_simulated(table))
+    return Export(output, written, table[c.RUN].unique().tolist(), cases, len(table), is_simulated(table))
+
+
+def _is_read_from(folder: Path, file: Path) -> bool:
+    if not (file.is_file() and folder.resolve() in file.resolve().parents):
+        return False
+    if is_run_folder(folder):
+        return load_run(folder).owns(file)
+    return file.suffix == ".json" or not holds_agents_sna(folder)

@@ -10,6 +10,7 @@ from pm_agents.eventlog.options import ReadOptions
 app = command_app()
 
 _OUTPUT_HELP = "The ending names the format: .xes, .xes.gz, .csv, .parquet, or for OCEL .jsonocel, .xmlocel, .sqlite."
+_KIND_HELP = "In place of an event log, write a run folder's transcript, requests or answers."
 
 
 @app.command()
@@ -21,6 +22,7 @@ def export(
     pairs: Annotated[
         bool, typer.Option("--pairs", help="In XES, write a start and a complete event per turn.")
     ] = False,
+    kind: Annotated[str | None, typer.Option("--as", metavar="KIND", help=_KIND_HELP)] = None,
     as_json: AsJson = False,
     *,
     reading: ReadOptions,
@@ -31,7 +33,7 @@ def export(
     """
     from pm_agents.api.export import export
 
-    result = export(*logs, output=output, text=text, pairs=pairs, reading=reading)
+    result = export(*logs, output=output, text=text, pairs=pairs, kind=kind, reading=reading)
     if as_json:
         print_json(result)
     else:

@@ -206,9 +206,7 @@ def _turns(
         kind, round_ = response.get("kind"), response.get("iteration")
         role = response.get("agent") if kind == "agent" else {"selector": START, "final": COMPLETE}.get(str(kind))
         if not (isinstance(role, str) and role.strip()) or (kind == "agent" and type(round_) is not int):
-            raise LogError(
-                f"{file}: entry {number}: expected a selector reply, a final answer, or an agent and its round."
-            )
+            raise LogError(f"{file}: entry {number}: this is no selector reply, final answer or agent's turn.")
         choices += kind == "selector"
         if kind == "selector" and turns:
             continue

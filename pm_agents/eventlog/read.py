@@ -60,7 +60,7 @@ def _read_path(path: Path, options: ReadOptions) -> list[tuple[Path, pd.DataFram
 
 
 def _is_run_folder(path: Path) -> bool:
-    from pm_agents.eventlog.runs.read import is_run_folder
+    from pm_agents.eventlog.runs.folder import is_run_folder
 
     return is_run_folder(path)
 

@@ -13,7 +13,7 @@ from tests.helpers import log_of
 
 ENDINGS = (".xes", ".xes.gz", ".csv", ".parquet", ".jsonocel", ".xmlocel", ".sqlite")
 TABLE = log_of(q1="START:7 a:6.25 b COMPLETE:8", q2="START a:5 COMPLETE:4")
-ENTITY = '<?xml version="1.0"?>\n%s<!DOCTYPE log [<!ENTITY a "aaaa">]>\n<log><trace><string key="k" value="&a;"/></trace></log>'
+ENTITY = '<?xml version="1.0"?>\n%s<!DOCTYPE log [<!ENTITY a "aaaa">]>\n<log><string key="k" value="&a;"/></log>'
 
 
 def refusal(cli, path):

@@ -7,6 +7,7 @@ import pytest
 from pm_agents import ReadOptions, export, read_log
 from pm_agents.errors import PmAgentsError
 from pm_agents.eventlog import columns as c
+from pm_agents.eventlog.runs.folder import HEADER
 from pm_agents.eventlog.write import write_log
 from tests.helpers import log_of
 
@@ -102,3 +103,14 @@ def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
     with pytest.raises(ZeroDivisionError):
         write_log(log_of(q="a"), path)
     assert (list(tmp_path.iterdir()), path.read_bytes()) == ([path], before)
+
+
+def test_run_folders(cli, tmp_path):
+    (tmp_path / "questions.csv").write_text("id,question\nq1,What is a trace?\n")
+    assert cli("run", "balanced", "questions.csv", "-o", "runs/first", "--model", "sim").exit_code == 0
+    assert runs(tmp_path / "runs") == ["first"]
+    assert cli("export", "runs/first", "-o", "runs/first/log.xes").exit_code == 0
+    assert cli("export", "runs/first", "--as", "transcript", "-o", "talk.md").exit_code == 0
+    assert "What is a trace?" in (tmp_path / "talk.md").read_text()
+    assert "takes one folder" in cli("export", "runs/first/log.xes", "--as", "transcript", "-o", "talk.md").stderr
+    assert "would be replaced" in cli("export", "runs/first", "-o", tmp_path / "runs/first" / HEADER).stderr
