@@ -18,7 +18,6 @@ from pm_agents.mining.violations import Conformance
 from pm_agents.records import to_json
 from pm_agents.report import latex
 from pm_agents.report.conversations import Conversations
-from pm_agents.report.graph import graph_files
 from pm_agents.report.page import render_page
 from pm_agents.report.tables import Table, side_by_side
 from pm_agents.report.text import file_names
@@ -48,6 +47,7 @@ def write_analysis(
 ) -> list[Path]:
     """Write the report, figures and tables of `discovery`, which was made from `table`. The report comes first.
 
+    `pruning` is for a discovery of one run.
     `text` puts questions, messages and the judge's reasons in the report. None of `inputs` is ever replaced. Files of
     an earlier analysis in the folder are replaced or, unless edited since, removed, so that none outlives its data.
     """
@@ -110,9 +110,7 @@ def _figures_and_tables(discovery: Discovery, reports: Sequence[RunReport]) -> F
     for report, suffix in zip(reports, suffixes, strict=True):
         for network in report.networks:
             stem = "network" if network.kind == "role" else "model-network"
-            yield from graph_files(network.graph(network.drawable), f"{stem}{suffix}").items()
-            if network.main < network.drawable:
-                yield from graph_files(network.graph(network.main), f"main-{stem}{suffix}").items()
+            yield from network.files(f"{stem}{suffix}").items()
         subject = f": {report.run.name}{' (simulated data)' if report.run.simulated else ''}{filtered}"
         for table in report.tables:
             yield f"{table.name}{suffix}.tex", _latex(table, subject)
@@ -129,8 +127,10 @@ def _latex(table: Table, subject: str) -> str:
 def _sheets(discovery: Discovery, conformance: Conformance | None, pruning: Pruning | None) -> Files:
     """Every figure of the JSON document, unrounded, with a row for each run's item."""
     sheets: dict[str, list[dict[str, Any]]] = {name: [] for name in ("runs", *_LISTS, "usage")}
+    flagged = any(run.simulated for run in discovery.runs)
+    labels = {run.name: {"run": run.name} | ({"simulated": run.simulated} if flagged else {}) for run in discovery.runs}
     for run in discovery.runs:
-        label = {"run": run.name} | ({"simulated": run.simulated} if any(r.simulated for r in discovery.runs) else {})
+        label = labels[run.name]
         document = run.to_dict()
         for category in document["categories"]:
             usage, named = category.pop("usage"), label | {"category": category["category"]}
@@ -142,9 +142,9 @@ def _sheets(discovery: Discovery, conformance: Conformance | None, pruning: Prun
         del document["name"], document["findings"]
         sheets["runs"].append(label | _flat(document))
     if conformance:
-        sheets["violations"] = [violation.to_dict() for violation in conformance.violations]
+        sheets["violations"] = [labels[violation.run] | violation.to_dict() for violation in conformance.violations]
     if pruning:
-        sheets["candidates"] = [_flat(candidate.to_dict()) for candidate in pruning.candidates]
+        sheets["candidates"] = [labels[pruning.run] | _flat(candidate.to_dict()) for candidate in pruning.candidates]
     for name, rows in sheets.items():
         if rows:
             header = list(dict.fromkeys(key for row in rows for key in row))

@@ -10,7 +10,7 @@ from pm_agents.eventlog.scale import Scale
 from pm_agents.mining.findings import counted
 from pm_agents.mining.results import Estimate, HandoffStats, NodeStats, RunDiscovery
 from pm_agents.report.colors import RAMP, ColorScale
-from pm_agents.report.graph import Edge, Graph, Node, edge_width, layout
+from pm_agents.report.graph import Edge, Graph, Node, edge_width, graph_files, layout
 from pm_agents.roles import COMPLETE, MARKERS, START, Handoff
 
 Kind = Literal["role", "model"]
@@ -64,10 +64,11 @@ class Network:
         needed = len(self._backbone.keys() | {edge.handoff for edge in self.edges if edge.handoff in self.marks})
         return self.drawable if self.drawable <= _CLEAR_EDGES + 4 else min(max(needed, _CLEAR_EDGES), self.drawable)
 
-    def graph(self, edges: int) -> Graph:
+    def graph(self, edges: int, *, as_matrix: bool = False) -> Graph:
         """The picture of the first `edges` edges, with a key."""
         shown = self.edges[:edges]
-        caption = [f"Labels: count{f' · {self._score_name}' if self.run.scored_by else ''}. Width: frequency."]
+        figures = f"count · {self._score_name}" if self.run.scored_by else "count"
+        caption = [f"Cells: {figures}." if as_matrix else f"Labels: {figures}. Width: frequency."]
         if len(shown) < len(self._all_edges):
             share = sum(edge.share for edge in shown)
             caption.append(f"{len(shown)} of {len(self._all_edges):,} handoffs, which carry {share:.0%} of the work.")
@@ -82,6 +83,14 @@ class Network:
             first=START,
             last=COMPLETE,
         )
+
+    def files(self, stem: str) -> dict[str, bytes]:
+        """The picture and, where that is dense, also its main paths and its matrix."""
+        files = graph_files(self.graph(self.drawable), stem)
+        if self.main < self.drawable:
+            files |= graph_files(self.graph(self.main), f"main-{stem}")
+            files |= graph_files(self.graph(len(self.edges), as_matrix=True), f"matrix-{stem}", as_matrix=True)
+        return files
 
     def view(self) -> dict[str, Any]:
         """What `network.js` draws. The slider shows a prefix of `edges` on the smallest layout that holds it."""

@@ -1,23 +1,26 @@
 """An analysis as the document that `analysis.js` shows, in the report and in the workbench."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from pm_agents.mining.findings import counted
 from pm_agents.mining.pruning.results import FORBIDDEN, SUSPECT, WEAK, Candidate, Pruning
-from pm_agents.mining.results import Discovery, RunDiscovery
+from pm_agents.mining.results import Discovery, Estimate, RunDiscovery
 from pm_agents.mining.sentences import dollars
 from pm_agents.mining.violations import Conformance
 from pm_agents.report.colors import NO_VALUE, RAMP
 from pm_agents.report.network import Marks, Network, networks
 from pm_agents.report.tables import Table, interval, run_tables, turn_label
 from pm_agents.report.terminal import number
+from pm_agents.report.text import one_line, shortened
 from pm_agents.roles import MARKERS, Handoff
 
 _MORE_CANDIDATES = 40
+_MOST_NAMED = 8
+_CHARTED_ROLES = 12
 _VERDICT_COLORS = {WEAK: RAMP[0], SUSPECT: RAMP[1]}
 
 
@@ -54,11 +57,7 @@ class RunReport:
 
     def view(self) -> dict[str, Any]:
         run = self.run
-        turns = [
-            {"label": turn_label(turn), "count": turn.count, "mean": turn.mean, "low": turn.low, "high": turn.high}
-            for turn in run.turns
-            if turn.mean is not None
-        ]
+        roles = [node for node in run.roles if node.role not in MARKERS][:_CHARTED_ROLES]
         return {
             "name": run.name,
             "simulated": run.simulated,
@@ -67,15 +66,19 @@ class RunReport:
             "findings": self._findings(),
             "stats": _headline(run),
             "networks": [network.view() for network in self.networks],
-            "turns": turns,
+            "turns": _points((turn_label(turn), turn) for turn in run.turns),
+            "roles": _points((shortened(one_line(node.role), 30), node) for node in roles),
             "tables": [vars(table) for table in self.tables],
             "pruning": self.pruning and pruning_view(self.pruning),
         }
 
     def _findings(self) -> list[str]:
-        findings = [finding.text for finding in self.run.findings]
-        if self.pruning:
-            findings += [finding.text for finding in self.pruning.findings]
+        """Proven weak handoffs lead, then what `discover` found, then the rest of what `prune` found."""
+        found = [*self.run.findings, *(self.pruning.findings if self.pruning else ())]
+        findings = [finding.text for finding in sorted(found, key=lambda finding: finding.kind != "weak handoff")]
+        if not self.pruning and (weak := [str(handoff) for handoff, mark in self.marks.items() if mark == WEAK]):
+            names = ", ".join(weak[:_MOST_NAMED]) + ", and more" * (len(weak) > _MOST_NAMED)
+            findings.insert(1, f"Allowed but weak: {names}. pm-agents prune shows the evidence.")
         return list(dict.fromkeys(findings))
 
 
@@ -112,6 +115,14 @@ def _candidate(item: Candidate) -> dict[str, Any]:
     }
 
 
+def _points(estimates: Iterable[tuple[str, Estimate]]) -> list[dict[str, Any]]:
+    return [
+        {"label": label, "count": item.scored, "mean": item.mean, "low": item.low, "high": item.high}
+        for label, item in estimates
+        if item.mean is not None
+    ]
+
+
 def _headline(run: RunDiscovery) -> list[tuple[str, str, str]]:
     """Label, figure and remark."""
     roles = sum(node.role not in MARKERS for node in run.roles)
@@ -122,7 +133,7 @@ def _headline(run: RunDiscovery) -> list[tuple[str, str, str]]:
     if run.final.mean is not None:
         remark = "" if run.final.low is None else f"95% interval {interval(run.final)}"
         stats.append(("Final score", number(run.final.mean), remark))
-    stats.append(("Roles", f"{roles:,}", f"{counted(handoffs, 'distinct handoff')}, density {run.density:.2f}"))
+    stats.append(("Roles", f"{roles:,}", f"{counted(handoffs, 'handoff')}, density {run.density:.2f}"))
     stats.append(
         ("Handoffs per question", number(run.handoffs_per_case.mean, ",.1f"), f"SD {run.handoffs_per_case.sd:,.1f}")
     )

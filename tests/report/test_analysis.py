@@ -49,7 +49,7 @@ def test_the_folder_holds_every_format_with_the_same_figures(tmp_path):
     row = next(row for row in rows_of(tmp_path / "handoffs.csv") if (row["from"], row["to"]) == ("a", "b"))
     assert (row["run"], int(row["count"]), float(row["mean"])) == ("test", 3, 4)
     assert "a & b & 3 & 4.00 & 1.63" in (tmp_path / "handoffs.tex").read_text()
-    assert '"a" -> "b" [label=< 3 · 4.0 >' in (tmp_path / "network.dot").read_text(encoding="utf-8")
+    assert '"a" -> "b" [label=<  3 · 4.0 >' in (tmp_path / "network.dot").read_text(encoding="utf-8")
     assert json.loads((tmp_path / "discovery.json").read_bytes())["runs"][0]["cases"] == 3
 
 
@@ -77,7 +77,9 @@ def test_the_sample_is_called_simulated_everywhere_and_its_weak_handoff_is_marke
     pruning = screen(table)
     for file in write(tmp_path, table, pruning=pruning):
         if file.suffix not in (".png", ".pdf"):
-            assert re.search('imulated data|"simulated": true|,simulated,', file.read_text(encoding="utf-8")), file.name
+            assert re.search('imulated( data)?[.)<]|"simulated": true|,simulated,', file.read_text(encoding="utf-8")), (
+                file.name
+            )
     roles, models = view_of(tmp_path)["runs"][0]["networks"]
     marked = [[edge["source"], edge["target"]] for edge in roles["edges"][: roles["main"]] if edge["mark"] == "weak"]
     assert marked == [[handoff.source, handoff.target] for handoff in pruning.proposed] != []

@@ -1,3 +1,6 @@
+from itertools import pairwise
+
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -6,6 +9,7 @@ from lxml import etree
 from pm_agents.report import latex
 from pm_agents.report.colors import NO_VALUE, RAMP, ColorScale
 from pm_agents.report.graph import Edge, Graph, Node, graph_files, layout, render
+from pm_agents.report.labels import place_labels
 from pm_agents.report.text import file_names, one_line
 
 AWKWARD = ['say "hi"', "<b>x</b>", "a\\N\\n\\", "&amp; &lt;", "x]y[", "角色 Жé", "node", "a-->b", "#1", "a:b"]
@@ -16,7 +20,7 @@ def texts_of(graph):
 
 
 def test_names_stay_text_in_a_picture():
-    edges = [Edge(source, target) for source, target in zip(AWKWARD, AWKWARD[1:], strict=False)]
+    edges = [Edge(source, target) for source, target in pairwise(AWKWARD)]
     assert sorted(texts_of(Graph([Node(name) for name in AWKWARD], edges))) == sorted(AWKWARD)
 
 
@@ -25,6 +29,24 @@ def test_any_names_can_be_laid_out(names):
     graph = Graph([Node(name, name) for name in names], [Edge(name, names[0], f"1 {name}") for name in names])
     placed = layout(graph)
     assert len({tuple(box[:2]) for box in placed["nodes"]}) == len(placed["edges"]) == len(names)
+
+
+def test_a_matrix_puts_each_edge_in_its_row_and_column():
+    graph = Graph(
+        [Node("in"), Node("<a>"), Node("out")],
+        [Edge("in", "<a>", "x"), Edge("<a>", "out", "y")],
+        first="in",
+        last="out",
+    )
+    picture = etree.fromstring(graph_files(graph, "g", as_matrix=True)["g.svg"])
+    assert [element.text for element in picture.iter("{*}text")][1:] == ["1", "out", "in", "x", "<a>", "1", "y"]
+
+
+def test_a_label_that_is_far_from_its_edge_moves_beside_it_and_a_good_one_stays():
+    curves = [np.array([[x, 0], [x, 30], [x, 60], [x, 90]]) for x in (50, 200)]
+    labels = np.array([[130.0, 45, 30, 12], [219, 45, 30, 12]])
+    (moved, _), kept = place_labels(curves, labels, np.empty((0, 4)), (300, 90))
+    assert (abs(moved - 50), list(kept)) == (19, [219, 45])
 
 
 def test_each_format_is_what_its_name_says_and_graphviz_stays_quiet(capfd):

@@ -2,7 +2,7 @@
 import { badge, fill, h, link, note, switcher } from "./dom.js";
 import { inspect } from "./inspector.js";
 import { networkView, sameSelection, selectionName } from "./network.js";
-import { intervalPlot, tableView, turnChart } from "./tables.js";
+import { intervalPlot, roleChart, tableView, turnChart } from "./tables.js";
 
 const FIRST_CANDIDATES = 5;
 
@@ -84,7 +84,10 @@ export function runView(run, source, pruningView) {
       h("div", {}, h("dt", {}, label), h("dd", {}, value, h("small", {}, remark))))),
     network.element,
     pruning && card("Handoffs to prune", null, pruning),
-    run.turns.length > 1 && card("Score by turn", null, turnChart(run.turns, run.scale), note("Means with 95% intervals.")),
+    h("div", { class: "columns" },
+      run.turns.length > 1 && card("Score by turn", null, turnChart(run.turns, run.scale), note("Means with 95% intervals.")),
+      run.roles.length > 1 && card("Score by role", null, roleChart(run.roles, run.scale),
+        note("Raw means of the most frequent roles. Hard questions lower them."))),
     tablesCard("Tables", run.tables, network.reveal));
 }
 

@@ -1,5 +1,5 @@
 // Tables, from `tables.py`, and the plots of estimates with their intervals.
-import { badge, fill, h, link, note, rounded, svg } from "./dom.js";
+import { badge, counted, fill, h, link, note, rounded, svg } from "./dom.js";
 
 const FIRST_ROWS = 100;
 
@@ -67,23 +67,48 @@ export function intervalPlot({ effect, low, high, color }, reach) {
       svg("circle", { cx: x(effect), cy: 11, r: 3 })));
 }
 
-/** Mean score by turn position, over the whole scale. */
+const [WIDTH, HEIGHT] = [560, 240];
+
+const levels = ({ low, high }, steps = (high - low) % 3 ? 4 : 3) =>
+  Array.from({ length: steps + 1 }, (_, step) => low + (step * (high - low)) / steps);
+
+function chart(points, ...children) {
+  const label = points.map((point) => `${point.label}: ${rounded(point.mean)}`).join(", ");
+  return svg("svg", { class: "chart", viewBox: `0 0 ${WIDTH} ${HEIGHT}`, role: "img", "aria-label": label }, children);
+}
+
+/** A mean and its interval. `place` turns a score into [x, y]. */
+function estimate({ mean, low, high, count }, place) {
+  const [[x1, y1], [cx, cy], [x2, y2]] = [low ?? mean, mean, high ?? mean].map(place);
+  return svg("g", { class: "estimate" }, svg("title", {}, `${rounded(mean)}, from ${counted(count, "score")}`),
+    svg("line", { x1, y1, x2, y2 }), svg("circle", { cx, cy, r: 3.5 }));
+}
+
 export function turnChart(turns, scale) {
-  const [width, height] = [560, 230];
-  const x = linear(-0.5, turns.length - 0.5, 40, width);
-  const y = linear(scale.low, scale.high, height - 42, 10);
-  const levels = [0, 1, 2, 3].map((third) => scale.low + (third * (scale.high - scale.low)) / 3);
-  const label = turns.map((turn) => `turn ${turn.label}: ${rounded(turn.mean)}`).join(", ");
-  return svg("svg", { class: "chart", viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": label },
-    levels.map((level) => [
-      svg("line", { class: "rule", x1: 40, x2: width, y1: y(level), y2: y(level) }),
+  const x = linear(-0.5, turns.length - 0.5, 40, WIDTH);
+  const y = linear(scale.low, scale.high, HEIGHT - 24, 10);
+  const stride = Math.ceil(turns.length / 12);
+  return chart(turns,
+    levels(scale).map((level) => [
+      svg("line", { class: "rule", x1: 40, x2: WIDTH, y1: y(level), y2: y(level) }),
       svg("text", { x: 18, y: y(level) + 4 }, rounded(level)),
     ]),
     turns.map((turn, index) => [
-      svg("g", { class: "estimate" }, svg("title", {}, `${rounded(turn.mean)} over ${turn.count} turns`),
-        turn.low !== null && svg("line", { x1: x(index), x2: x(index), y1: y(turn.low), y2: y(turn.high) }),
-        svg("circle", { cx: x(index), cy: y(turn.mean), r: 3.5 })),
-      svg("text", { x: x(index), y: height - 24 }, turn.label),
+      estimate(turn, (score) => [x(index), y(score)]),
+      index % stride === 0 && svg("text", { x: x(index), y: HEIGHT - 4 }, turn.label),
+    ]));
+}
+
+export function roleChart(roles, scale) {
+  const x = linear(scale.low, scale.high, 215, WIDTH - 15);
+  const y = linear(-0.5, roles.length - 0.5, 0, HEIGHT - 24);
+  return chart(roles,
+    levels(scale).map((level) => [
+      svg("line", { class: "rule", x1: x(level), x2: x(level), y1: 0, y2: HEIGHT - 24 }),
+      svg("text", { x: x(level), y: HEIGHT - 4 }, rounded(level)),
     ]),
-    svg("text", { x: width / 2 + 20, y: height - 4 }, "Turn"));
+    roles.toSorted((a, b) => b.mean - a.mean).map((role, index) => [
+      estimate(role, (score) => [x(score), y(index)]),
+      svg("text", { class: "name", x: 205, y: y(index) + 4 }, role.label),
+    ]));
 }

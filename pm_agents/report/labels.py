@@ -1,0 +1,56 @@
+"""Moving the edge labels that dot misplaces: it straightens edges after it has made room for their labels."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+_SPACING = 7.0
+"""Points between the samples of a curve; less than a label's height."""
+_NEAR = 7.0
+_CANDIDATES = 24
+
+
+def place_labels(
+    curves: Sequence[np.ndarray], labels: np.ndarray, nodes: np.ndarray, size: tuple[float, float]
+) -> np.ndarray:
+    """The centre of each label: dot's, unless that is crossed or far from its edge and there is a freer place.
+
+    `curves` holds each edge's spline control points. Labels and nodes are rows of x, y, width and height; an edge with
+    no label has the width 0.
+    """
+    samples = [_sampled(curve) for curve in curves]
+    points, labels = np.concatenate(samples), labels.copy()
+    for index in np.flatnonzero(labels[:, 2]):
+        own, centre, half = samples[index], labels[index, :2], labels[index, 2:] / 2
+        astray = np.hypot(*np.maximum(np.abs(own - centre) - half, 0).T).min() > _NEAR
+        if not astray and not (np.abs(points - centre) < half).all(axis=1).any():
+            continue
+        along = own[np.argsort(np.hypot(*(own - centre).T))[: 2 * _CANDIDATES : 2]]
+        offsets = (half + 4) * np.array([[1, 0], [-1, 0], [0, 1], [0, -1]])
+        places = np.concatenate([[centre], (along[:, None] + offsets).reshape(-1, 2)])
+        close = points[((points > places.min(axis=0) - half) & (points < places.max(axis=0) + half)).all(axis=1)]
+        boxes = np.concatenate([nodes, labels[(np.arange(len(labels)) != index) & (labels[:, 2] > 0)]])
+        cost = (
+            _overlaps(places, close, np.broadcast_to(half, close.shape))
+            + 0.2 * _overlaps(places, close, np.broadcast_to(half + _NEAR, close.shape))
+            + 50 * _overlaps(places, boxes[:, :2], half + boxes[:, 2:] / 2 + 2)
+            + 50 * ((places < half) | (places > size - half)).any(axis=1)
+            + np.hypot(*(places - centre).T) / 60
+        )
+        cost[0] += 20 * astray
+        labels[index, :2] = places[cost.argmin()]
+    return labels[:, :2]
+
+
+def _overlaps(places: np.ndarray, others: np.ndarray, reach: np.ndarray) -> np.ndarray:
+    across, down = (np.abs(places[:, axis, None] - others[:, axis]) < reach[:, axis] for axis in (0, 1))
+    return (across & down).sum(axis=1)
+
+
+def _sampled(curve: np.ndarray) -> np.ndarray:
+    pieces = []
+    for first in range(0, len(curve) - 1, 3):
+        controls = curve[first : first + 4]
+        t = np.linspace(0, 1, 2 + int(np.hypot(*np.diff(controls, axis=0).T).sum() / _SPACING))[:, None]
+        pieces.append((np.array([1, 3, 3, 1]) * t ** np.arange(4) * (1 - t) ** np.arange(3, -1, -1)) @ controls)
+    return np.concatenate(pieces)
