@@ -1,0 +1,96 @@
+"""The logs that the page may open. It names one by its label here, never by a path."""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from pm_agents.errors import LogError
+from pm_agents.eventlog import source
+from pm_agents.eventlog.agents_sna import holds_agents_sna
+from pm_agents.eventlog.runs.folder import is_run_folder
+from pm_agents.files import bundled
+from pm_agents.report.text import file_names
+
+MAX_LOGS = 500
+_MAX_FOLDERS = 2000
+_SAMPLE = "simulated-sample.csv"
+_OF_AGENTS_SNA = {"agent_evaluations", "benchmark_runs"}
+
+
+@dataclass(frozen=True)
+class Entry:
+    label: str
+    group: str
+    path: Path
+    root: Path
+    """The folder that nothing read for this log may leave."""
+
+    def files(self) -> list[Path]:
+        """Everything that belongs to the log. A link that leads out of `root` is refused."""
+        files = [self.path, *self.path.rglob("*")] if self.path.is_dir() else [self.path]
+        if not all(file.resolve().is_relative_to(self.root) for file in files if file.is_symlink()):
+            raise LogError(f"{self.label}: this holds a link that leads out of the folders that were served.")
+        return files
+
+
+class Catalog:
+    def __init__(self, roots: Sequence[Path], uploads: Path) -> None:
+        self.roots = list(dict.fromkeys(root.expanduser().resolve() for root in roots))
+        self._uploads = uploads
+        self._uploaded: dict[str, Entry] = {}
+        self._entries: dict[str, Entry] = {}
+
+    def scan(self) -> list[Entry]:
+        found = dict(self._uploaded)
+        seen: set[Path] = set()
+        for root, name in zip(self.roots, file_names(root.name for root in self.roots), strict=True):
+            for path in _logs_under(root):
+                if path not in seen and len(found) < MAX_LOGS:
+                    seen.add(path)
+                    label = Path(name, path.relative_to(root))
+                    found[label.as_posix()] = Entry(label.as_posix(), label.parent.as_posix(), path, root)
+        if (sample := bundled(f"logs/{_SAMPLE}").resolve()) not in seen:
+            found.setdefault(f"sample/{_SAMPLE}", Entry(f"sample/{_SAMPLE}", "sample", sample, sample.parent))
+        self._entries = found
+        return list(found.values())
+
+    def find(self, label: str) -> Entry:
+        if label not in self._entries:
+            self.scan()
+        if label not in self._entries:
+            raise LogError(f"{label}: no such log in the folders that were served.")
+        return self._entries[label]
+
+    def place_for(self, name: str) -> Entry:
+        """Where to save an upload. It is listed once it is passed to `add`."""
+        ending = source.ending(Path(name)) + ".gz" * name.lower().endswith(".gz")
+        stem, ending = file_names([source.stem(Path(name))])[0], f".{file_names([ending])[0]}" if ending else ""
+        taken = [source.stem(entry.path) for entry in self._uploaded.values()]
+        file = file_names([*taken, stem])[-1] + ending
+        return Entry(f"uploads/{file}", "uploads", self._uploads / file, self._uploads)
+
+    def add(self, entry: Entry) -> None:
+        self._uploaded[entry.label] = self._entries[entry.label] = entry
+
+
+def _logs_under(root: Path) -> Iterator[Path]:
+    """Breadth first, so that the limit on folders cuts the deepest. Links are not followed."""
+    waiting = deque([root] * root.exists())
+    for _ in range(_MAX_FOLDERS):
+        if not waiting:
+            return
+        path = waiting.popleft()
+        try:
+            if path.is_file() or is_run_folder(path):
+                yield path
+                continue
+            inside = sorted(item for item in path.glob("[!.]*") if not item.is_symlink())
+            several = _OF_AGENTS_SNA & {path.name, *(item.name for item in inside)}
+            if not several and holds_agents_sna(path):
+                yield path
+            elif not (path / "discovery.json").exists():
+                yield from (item for item in inside if item.is_file() and source.ending(item) in source.KINDS)
+                waiting += [item for item in inside if item.is_dir()]
+        except (OSError, LogError):
+            continue

@@ -1,0 +1,169 @@
+"""Explore and Compare: the logs that are open, and the analyses of their runs. Each method blocks."""
+
+import logging
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from pm_agents.api.compare import compare
+from pm_agents.config import Config, load_config, presets
+from pm_agents.errors import LogError, PmAgentsError, did_you_mean
+from pm_agents.eventlog import columns as c
+from pm_agents.eventlog.options import ReadOptions
+from pm_agents.eventlog.order import handoff_rows
+from pm_agents.eventlog.read import read_log
+from pm_agents.eventlog.runs.folder import is_run_folder, load_run
+from pm_agents.eventlog.table import split_runs
+from pm_agents.eventlog.write import write_log
+from pm_agents.mining.discovery import discover_table
+from pm_agents.mining.filters import Filters
+from pm_agents.mining.pruning.results import Pruning
+from pm_agents.mining.pruning.screen import screen
+from pm_agents.report.compare_report import comparison_page
+from pm_agents.report.conversations import Conversations, Selection
+from pm_agents.report.text import file_names
+from pm_agents.report.view import RunReport
+from pm_agents.roles import MARKERS, Handoff
+from pm_agents.web.catalog import Catalog, Entry
+from pm_agents.web.editor import config_of
+
+_OPEN_LOGS = 3
+_PAGE_SIZE = 20
+_MAX_CHOICES = 500
+
+
+@dataclass
+class _Log:
+    runs: dict[str, pd.DataFrame]
+    notices: list[str]
+    config: Config | None
+    prunings: dict[tuple[str, str | None], Pruning | str] = field(default_factory=dict)
+    """By run and config: the result, or why there is none."""
+
+
+class Explorer:
+    def __init__(self, catalog: Catalog, reading: ReadOptions) -> None:
+        self._catalog = catalog
+        self._reading = replace(reading, text=True)
+        self._read = lru_cache(_OPEN_LOGS)(self._read_now)
+        self._stamps: dict[str, object] = {}
+
+    def open(self, label: str, run: str | None) -> dict[str, Any]:
+        """What the filters can choose from. Only opening looks for changes on disk, so filters see one state."""
+        self._stamps.pop(label, None)
+        log = self._log(label)
+        run = run or next(iter(log.runs))
+        table = self._table(label, run)
+        return {
+            "log": label,
+            "run": run,
+            "runs": list(log.runs),
+            "fileName": file_names([run])[0],
+            "categories": sorted(table[c.CATEGORY].value_counts().index[:_MAX_CHOICES]),
+            "models": sorted(table[c.MODEL].value_counts().index[:_MAX_CHOICES]),
+            "notices": log.notices,
+            "recorded": log.config and log.config.to_json(),
+            "presets": _fitting_presets(table),
+        }
+
+    def check(self, entry: Entry) -> None:
+        """Raise unless the file is a log."""
+        self._stamps[entry.label] = stamp = _stamp(entry)
+        self._read(entry, stamp)
+
+    def view(self, label: str, run: str, filters: Filters, config: str | None) -> dict[str, Any]:
+        discovery = discover_table(self._table(label, run), filters=filters)
+        pruning = self._pruning(label, run, config)
+        if isinstance(pruning, str):
+            return RunReport(discovery.runs[0], discovery).view() | {"unpruned": pruning}
+        return RunReport(discovery.runs[0], discovery, pruning=pruning).view()
+
+    def conversations(self, label: str, run: str, filters: Filters, selection: Selection, start: int) -> dict[str, Any]:
+        return Conversations(filters.apply(self._table(label, run)), text=True).page(selection, start, _PAGE_SIZE)
+
+    def export(self, label: str, run: str, filters: Filters, ending: str) -> bytes:
+        with tempfile.TemporaryDirectory() as folder:
+            return write_log(filters.apply(self._table(label, run)), Path(folder, f"log.{ending}")).read_bytes()
+
+    def compare(self, first: tuple[str, str], second: tuple[str, str], *, mixed_judges: bool) -> str:
+        if first == second:
+            raise LogError("This is the same run twice. Choose another to compare it with.")
+        tables = self._table(*first), self._table(*second)
+        return comparison_page(compare(*tables, mixed_judges=mixed_judges))
+
+    def _pruning(self, label: str, run: str, config: str | None) -> Pruning | str:
+        known = self._log(label).prunings
+        if (run, config) not in known:
+            try:
+                known[run, config] = screen(self._table(label, run), config_of(config) if config else None)
+            except PmAgentsError as error:
+                known[run, config] = str(error)
+        return known[run, config]
+
+    def _table(self, label: str, run: str) -> pd.DataFrame:
+        runs = self._log(label).runs
+        if run not in runs:
+            raise LogError(f"{label}: there is no run {run!r}. {did_you_mean(run, runs)}")
+        return runs[run]
+
+    def _log(self, label: str) -> _Log:
+        entry = self._catalog.find(label)
+        if label not in self._stamps:
+            self._stamps[label] = _stamp(entry)
+        return self._read(entry, self._stamps[label])
+
+    def _read_now(self, entry: Entry, stamp: object) -> _Log:
+        def by_label(message: object) -> str:
+            return str(message).replace(str(entry.path), entry.label)
+
+        try:
+            with _notices() as notices:
+                table = read_log(entry.path, options=self._reading)
+        except PmAgentsError as error:
+            raise LogError(by_label(error)) from error
+        config = load_run(entry.path).config if is_run_folder(entry.path) else None
+        return _Log(dict(split_runs(table)), [by_label(notice) for notice in notices], config)
+
+
+def _stamp(entry: Entry) -> object:
+    return tuple((found.st_mtime_ns, found.st_size) for found in map(Path.stat, entry.files()))
+
+
+def _fitting_presets(table: pd.DataFrame) -> list[str]:
+    """Those that have every role of the run. First comes the strictest whose exclusions the run keeps."""
+    roles = set(table[c.ROLE].unique()) - set(MARKERS)
+    teams = {name: team for name in presets() if roles <= set((team := load_config(name)).roles)}
+    senders, receivers = handoff_rows(table) if teams else ([], [])
+    pairs = pd.DataFrame({"from": table[c.ROLE].array[senders], "to": table[c.ROLE].array[receivers]})
+    seen = {Handoff(*pair) for pair in pairs.drop_duplicates().itertuples(index=False)}
+
+    def misfit(name: str) -> tuple[int, int, int]:
+        excluded = teams[name].excluded_handoffs
+        return len(seen.intersection(excluded)), len(teams[name].roles), -len(excluded)
+
+    return sorted(teams, key=misfit)
+
+
+@contextmanager
+def _notices() -> Iterator[list[str]]:
+    """Collect what this thread would tell the terminal, such as what a reader left out."""
+    notices: list[str] = []
+    thread, logger = threading.get_ident(), logging.getLogger("pm_agents")
+
+    def keep(record: logging.LogRecord) -> bool:
+        if record.thread == thread:
+            notices.append(record.getMessage())
+        return True
+
+    logger.addFilter(keep)
+    try:
+        yield notices
+    finally:
+        logger.removeFilter(keep)

@@ -1,0 +1,41 @@
+// The workbench's entry point: sign in, build the sections, and show the one that the address names.
+import { call, signIn } from "./api.js";
+import { chatSection } from "./chat.js";
+import { compareSection } from "./compare.js";
+import { exploreSection } from "./explore.js";
+import { fill } from "./report/dom.js";
+import { settingsButton } from "./settings.js";
+import { teamPanel } from "./team.js";
+import { emptyState, problem } from "./widgets.js";
+
+const main = document.querySelector("main");
+
+async function start() {
+  await signIn();
+  const state = await call("/api/state");
+  const team = teamPanel(state.presets);
+  const workbench = {
+    ...state, team,
+    useInChat: (config) => (team.use(config), (location.hash = "chat")),
+    openRun: (name) => (sections.explore.openRun(name), (location.hash = "explore")),
+  };
+  const sections = { chat: chatSection(workbench), explore: exploreSection(workbench), compare: compareSection() };
+
+  function route() {
+    const current = Object.keys(sections).find((name) => location.hash === `#${name}`) ?? "chat";
+    for (const [name, section] of Object.entries(sections)) {
+      section.element.hidden = name !== current;
+      document.querySelector(`nav a[href="#${name}"]`).setAttribute("aria-current", name === current && "page");
+    }
+    sections[current].enter();
+  }
+
+  fill(document.getElementById("settings"), settingsButton(state.settings, state.defaultModel));
+  fill(main, Object.values(sections).map((section) => section.element));
+  addEventListener("hashchange", route);
+  route();
+}
+
+// Pasting a new start's link into an open tab changes only the fragment.
+addEventListener("hashchange", () => location.hash.startsWith("#token=") && location.reload());
+start().catch((error) => fill(main, emptyState("The workbench could not start", problem(error.message))));
