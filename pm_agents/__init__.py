@@ -22,6 +22,11 @@ _HOMES = {
     **{name: f"api.{name}" for name in ("demo", "export", "discover", "check", "prune", "ask", "run", "judge")},
     **{name: f"api.{name}" for name in ("leaderboard", "compare", "trial", "improve")},
     **dict.fromkeys(("skills_learn", "skills_find", "skills_evaluate", "skills_plan"), "api.skills"),
+    **dict.fromkeys(("skills_add", "skills_remove", "skills_list", "skills_export", "skills_rephrase"), "api.skills"),
+    "load_library": "skills.library",
+    "run_skill": "skills.execution",
+    "ModelOptions": "conversation.options",
+    "World": "simulation.world",
     **dict.fromkeys(("config_derive", "config_export"), "api.config"),
     "serve": "web.server",
 }

@@ -91,6 +91,6 @@ def turn_trend(table: pd.DataFrame, scale: Scale | None = None) -> Trend | None:
     advice = Finding(
         "max_iterations",
         f"The fall sets in at turn {cut}. A max_iterations of {limit} would stop before it and save "
-        f"{about}{counted(saved, 'call')} ({saved / max(total, 1):.0%}); a trial can show what it does to final answers.",
+        f"{about}{counted(saved, 'call')} ({saved / max(total, 1):.0%}); only a trial shows if answers suffer.",
     )
     return Trend(first_mean, late_from, late_mean, within, cut - 1, limit, saved, total, fall, advice)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from pm_agents.mining.pruning.regression import FLAT, Candidates, Fit, Metric, Noise, Scores, Terms
+from pm_agents.mining.pruning.regression import FLAT, Fit, Metric, Noise, Scores, Terms
 
 sm = pytest.importorskip("statsmodels.api")
 
@@ -24,10 +24,13 @@ def reference():
 
 
 @pytest.mark.parametrize("included", [[], [0]])
-def test_candidate_gets_the_coefficient_of_a_full_mixed_model(reference, included):
+@pytest.mark.parametrize("limits", [{}, {"_PIECE_ROWS": 70}, {"_DENSE_WIDTH": 0}])
+def test_candidate_gets_the_coefficient_of_a_full_mixed_model(reference, included, limits, monkeypatch):
+    for name, value in limits.items():
+        monkeypatch.setattr(f"pm_agents.mining.pruning.regression.{name}", value)
     metric = Metric(SCORES, Noise(reference.cov_re[0, 0], np.full(3, reference.scale), np.ones(3)))
-    fit = Fit(metric, terms(X[:, : 2 + len(included)]))
-    coefficients, covariance = Candidates(metric, [terms(X[:, 2:])]).estimate(fit, np.array(included, dtype=int))
+    fit = Fit(metric, terms(X[:, : 2 + len(included)]), [terms(X[:, 2:])])
+    coefficients, covariance = fit.estimates(np.array(included, dtype=int))
     assert coefficients[0, 0] == pytest.approx(reference.fe_params[2], abs=1e-5)
     assert covariance[0, 0, 0] ** 0.5 == pytest.approx(reference.bse_fe[2], rel=0.01)
 

@@ -134,3 +134,12 @@ def test_any_small_log_gets_an_answer_without_start_or_complete(cases):
     assert result.findings
     assert all({item.source, item.target} <= set("abc") for item in result.candidates)
     assert b"nan" not in to_json(result)
+
+
+def test_settling_the_model_on_a_sample_barely_moves_the_estimates(monkeypatch):
+    table = simulate_log(World(3, {AB: -2.0}, preferences={AB: 2}), TEAM, 1500)
+    whole = screen(table).candidates[0]
+    monkeypatch.setattr("pm_agents.mining.pruning.effects._SAMPLE_SCORES", 2000)
+    sampled = screen(table).candidates[0]
+    assert (sampled.handoff, sampled.conversations) == (AB, whole.conversations)
+    assert (sampled.low, sampled.high) == pytest.approx((whole.low, whole.high), abs=0.05)

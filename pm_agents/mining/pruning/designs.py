@@ -35,6 +35,15 @@ class Design:
     handoffs: list[Terms]
     """For each handoff: its effect, then the companion terms that keep that estimate clean."""
 
+    def sample(self, most: int) -> "Design":
+        """Evenly spaced questions with about `most` scores in all; the design itself if it has no more."""
+        if (stride := len(self.scores.values) // most) < 2:
+            return self
+        rows = np.flatnonzero(self.scores.questions % stride == 0)
+        scores = Scores(self.scores.values[rows], self.scores.questions[rows] // stride, self.scores.kinds[rows])
+        base, *handoffs = (terms.part(rows, slice(None, None, stride)) for terms in (self.base, *self.handoffs))
+        return replace(self, scores=scores, base=base, handoffs=handoffs)
+
     def terms(self, carry: float, question_sd: float) -> list[Terms]:
         """`handoffs`, where a share `carry` of an effect lasts, and questions differ by `question_sd`."""
         if len(self.handoffs) == 1:
@@ -51,8 +60,9 @@ class _Builder:
     """Makes terms for the scores that are known, from entries that may also point at missing ones."""
 
     def __init__(self, values: np.ndarray, questions: np.ndarray, kinds: np.ndarray) -> None:
-        self.origin = np.flatnonzero(~np.isnan(values))
-        self.row_of = np.full(len(values), -1)
+        known = np.flatnonzero(~np.isnan(values))
+        self.origin = known[np.argsort(questions[known], kind="stable")]
+        self.row_of = np.full(len(values), -1, dtype="int32")
         self.row_of[self.origin] = np.arange(len(self.origin))
         numbers, kept = pd.factorize(questions[self.origin])
         self.question_of = np.full(questions.max() + 1, -1)

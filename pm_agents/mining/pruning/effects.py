@@ -6,9 +6,10 @@ import numpy as np
 from scipy.special import ndtri, stdtr, stdtrit
 
 from pm_agents.mining.pruning.designs import Design
-from pm_agents.mining.pruning.regression import Candidates, Fit, Metric, Noise, Terms
+from pm_agents.mining.pruning.regression import Fit, Metric, Noise, Terms
 
 _ROUNDS = 4
+_SAMPLE_SCORES = 25_000
 _MOST_INCLUDED = 100
 _SMALLEST_INCLUDED = 0.4
 _POOLED_WEIGHT = 25
@@ -44,18 +45,23 @@ def estimate_effects(design: Design, targets: np.ndarray) -> Effects:
     Handoffs that stand out join the model, one per receiving role and round, so that they do not distort the rest.
     Where their harm is seen to last, later turns count as evidence on every handoff, to that degree.
     """
-    base, carry = design.base, 0.0
-    fit = Fit(Metric(design.scores, Noise.guess(design.scores)), base)
-    handoffs = design.terms(carry, question_sd := fit.noise().question ** 0.5)
-    included = np.empty(0, dtype=int)
+    # The model's form and variances are settled on a sample of a very large log. The estimates use all of it.
+    sample, carry = design.sample(_SAMPLE_SCORES), 0.0
+    fit = Fit(Metric(sample.scores, Noise.guess(sample.scores)), sample.base)
+    noise = fit.noise()
+    question_sd, included = noise.question**0.5, np.empty(0, dtype=int)
+
+    def terms_of(part: Design) -> tuple[Terms, list[Terms]]:
+        handoffs = part.terms(carry, question_sd)
+        return Terms.join([part.base, *(terms[included] for terms in handoffs)]), handoffs
+
     for round_ in range(_ROUNDS):
-        terms = Terms.join([base, *(part[included] for part in handoffs)])
+        terms, handoffs = terms_of(sample)
         if round_:
             fit = Fit(fit.metric, terms)
-        terms = _with_role_spread(terms, fit, design.role_count)
-        metric = Metric(design.scores, fit.noise())
-        fit, candidates = Fit(metric, terms), Candidates(metric, handoffs)
-        coefficients, covariance = candidates.estimate(fit, included)
+            noise = fit.noise()
+        fit = Fit(Metric(sample.scores, noise), _with_role_spread(terms, fit, design.role_count), handoffs)
+        coefficients, covariance = fit.estimates(included)
         if len(handoffs) > 1:
             coefficients[:, 1] += carry * coefficients[:, 0]
         wanted = _standing_out(coefficients, covariance, targets, included)
@@ -64,19 +70,22 @@ def estimate_effects(design: Design, targets: np.ndarray) -> Effects:
         included = wanted
         if len(handoffs) > 1:
             carry = _carried_share(coefficients[included], covariance[included])
-            handoffs = design.terms(carry, question_sd)
+    if sample is not design:
+        terms, handoffs = terms_of(design)
+        fit = Fit(Metric(design.scores, noise), _with_role_spread(terms, fit, design.role_count), handoffs)
+        coefficients, covariance = fit.estimates(included)
 
     sizes = design.handoffs[0].on_rows.sum(axis=0)
-    observed, expected = candidates.dispersion(fit)
+    observed, expected = fit.dispersion()
     pooled = observed.sum() / max(expected.sum(), 1e-9)
     own = np.divide(observed, expected, out=np.full(len(sizes), pooled), where=expected > 1e-6)
     inflation = np.maximum((sizes * own + _POOLED_WEIGHT * pooled) / (sizes + _POOLED_WEIGHT), 1)
     effect, se = coefficients[:, 0], np.sqrt(covariance[:, 0, 0] * inflation)
 
     studied = design.scores.kinds == 0
-    errors = fit.errors()
+    errors = fit.errors
     freedom = max(int(studied.sum()) - len(np.unique(targets)) - len(included) - 2, 2)
-    skew = np.mean(errors[studied] ** 3) / max(np.mean(errors[studied] ** 2), 1e-9) ** 1.5
+    skew = np.mean((squares := errors[studied] ** 2) * errors[studied]) / max(np.mean(squares), 1e-9) ** 1.5
     p = stdtr(freedom, _unskewed(effect / se, skew / np.sqrt(np.maximum(sizes, 1))))
     roles = np.arange(design.role_count)
     adjusted = errors + design.base.on_rows[:, roles] @ fit.coefficients[roles]

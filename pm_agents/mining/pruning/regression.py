@@ -5,8 +5,9 @@ once, and each candidate's coefficient is the one that it would get if it alone 
 the 1 to 10 scale.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from scipy import sparse
@@ -16,7 +17,9 @@ FLAT = 1e3
 _LEAST_VARIANCE = 0.05**2
 _LOADING_SD = 0.3
 _EM_ROUNDS = 25
-_EM_QUESTIONS = 5_000
+_PIECE_ROWS = 200_000
+_DENSE_WIDTH = 100
+_SIGNS = (1, -1, 1)
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,9 @@ class Terms:
 
     def __getitem__(self, columns: np.ndarray) -> "Terms":
         return Terms(self.on_rows[:, columns], self.on_questions[:, columns], self.prior_sd[columns])
+
+    def part(self, rows: np.ndarray | slice, questions: np.ndarray | slice) -> "Terms":
+        return Terms(self.on_rows[rows], self.on_questions[questions], self.prior_sd)
 
     @staticmethod
     def join(parts: Sequence["Terms"]) -> "Terms":
@@ -43,13 +49,13 @@ class Terms:
 class Scores:
     values: np.ndarray
     questions: np.ndarray
-    """Each score's question, numbered from 0 without gaps."""
+    """Each score's question, numbered from 0 without gaps and in rising order."""
     kinds: np.ndarray
     """0 for the scores under study. Kinds 1 and 2 (START and COMPLETE) only help to gauge the question."""
 
     @property
     def question_count(self) -> int:
-        return int(self.questions.max()) + 1
+        return int(self.questions[-1]) + 1
 
 
 @dataclass(frozen=True)
@@ -69,64 +75,95 @@ class Noise:
 class Metric:
     """Inner products weighted by the inverse covariance of the scores.
 
-    `embed` stacks three sparse parts: weighted rows, question means to subtract, and the shrunken question means to
-    add back. The inner product of two terms is then the sum of `signs` times the product of their embeddings.
+    Such a product is a sum of three plain ones, with the `_SIGNS`: of the weighted rows, of the question means, and
+    of the question means again, shrunken and with the terms on whole questions added.
     """
 
     def __init__(self, scores: Scores, noise: Noise) -> None:
         self.scores, self.noise = scores, noise
-        rows, count = len(scores.values), scores.question_count
-        self.loading = noise.loading[scores.kinds]
-        weight = 1 / noise.error[scores.kinds]
-        self.precision = np.bincount(scores.questions, weight * self.loading**2, count)
-        self.means = sparse.csr_array(
-            (weight * self.loading / self.precision[scores.questions], (scores.questions, np.arange(rows))),
-            shape=(count, rows),
-        )
-        shrunken = self.precision / (1 + noise.question * self.precision)
-        self.scales = [sparse.diags_array(np.sqrt(part)) for part in (weight, self.precision, shrunken)]
-        self.signs = np.repeat([1.0, -1.0, 1.0], [rows, count, count])
-        owners = np.concatenate([scores.questions, np.arange(count), np.arange(count)])
-        self.by_question = sparse.csr_array((self.signs, (owners, np.arange(len(owners)))), shape=(count, len(owners)))
-        means = self.means @ scores.values
-        self.response = np.concatenate([s @ v for s, v in zip(self.scales, (scores.values, means, means), strict=True)])
+        self.loading, self.weight = noise.loading[scores.kinds], 1 / noise.error[scores.kinds]
+        self.precision = np.bincount(scores.questions, self.weight * self.loading**2)
+        self.trust = 1 - 1 / (1 + noise.question * self.precision)
+        """How much of a question's mean residual is put down to the question."""
+        self.bounds = np.searchsorted(scores.questions, np.arange(scores.question_count + 1)).astype("int32")
+        self.means = self.by_question(self.weight * self.loading / self.precision[scores.questions])
 
-    def embed(self, terms: Terms) -> sparse.csr_array:
-        means = self.means @ terms.on_rows
-        parts = (terms.on_rows, means, means + terms.on_questions)
-        return sparse.vstack([scale @ part for scale, part in zip(self.scales, parts, strict=True)], format="csr")
+    def by_question(self, weights: np.ndarray) -> sparse.csr_array:
+        """The matrix that sums each question's rows with these weights."""
+        return sparse.csr_array((weights, np.arange(len(weights), dtype="int32"), self.bounds))
+
+    def embed(self, *terms: Terms) -> Iterator[list[list[sparse.csr_array]]]:
+        """The three factors of each of `terms`, for one piece of the log at a time, which bounds the memory."""
+        cuts = [*np.unique(self.scores.questions[::_PIECE_ROWS]), self.scores.question_count]
+        for first, end in pairwise(cuts):
+            questions, rows = slice(first, end), slice(self.bounds[first], self.bounds[end])
+            precision, averaging = self.precision[questions], self.means[questions][:, rows]
+            scales = (self.weight[rows], precision, precision * (1 - self.trust[questions]))
+            embedded = []
+            for whole in terms:
+                piece = whole.part(rows, questions) if len(cuts) > 2 else whole
+                means = averaging @ piece.on_rows
+                embedded.append(list(map(_scaled, (piece.on_rows, means, means + piece.on_questions), scales)))
+            yield embedded
+
+    def errors(self, residuals: np.ndarray) -> np.ndarray:
+        """What is left of the residuals once each question's estimated difficulty is removed too."""
+        return residuals - self.loading * (self.trust * (self.means @ residuals))[self.scores.questions]
+
+    def evidence(self, terms: Terms, errors: np.ndarray) -> np.ndarray:
+        """The inner product of each term with the residuals that leave these `errors`."""
+        return (self.weight * errors) @ terms.on_rows + (self.precision * (self.means @ errors)) @ terms.on_questions
+
+
+def _scaled(matrix: sparse.csr_array, squares: np.ndarray) -> sparse.csr_array:
+    data = matrix.data * np.repeat(np.sqrt(squares), np.diff(matrix.indptr))
+    return sparse.csr_array((data, matrix.indices, matrix.indptr), shape=matrix.shape)
+
+
+def _products(left: list[sparse.csr_array], rights: Sequence[list[sparse.csr_array]]) -> list[np.ndarray]:
+    """The inner products of one embedded set of terms with each of several."""
+    by_row, *by_question = left
+    if by_row.shape[1] > _DENSE_WIDTH:
+        flipped = [sign * factor.T.tocsr() for sign, factor in zip(_SIGNS, left, strict=True)]
+        return [sum(a @ b for a, b in zip(flipped, right, strict=True)).toarray() for right in rights]
+    # A question touches a good share of a narrow model's terms, and then dense arithmetic is faster.
+    rows, (means, shrunken) = by_row.T.tocsr(), (factor.toarray() for factor in by_question)
+    return [(rows @ right[0]).toarray() + (right[2].T @ shrunken - right[1].T @ means).T for right in rights]
 
 
 class Fit:
-    """The generalised least-squares fit of `terms`."""
+    """The generalised least-squares fit of `terms`, and of each candidate beside them.
 
-    def __init__(self, metric: Metric, terms: Terms) -> None:
-        self.metric, self.terms = metric, terms
-        embedded = metric.embed(terms)
-        self.dual = (sparse.diags_array(metric.signs) @ embedded).T.tocsr()
-        self.covariance = np.linalg.inv((self.dual @ embedded).toarray() + np.diag(terms.prior_sd**-2.0))
-        self.coefficients = self.covariance @ (self.dual @ metric.response)
-        self.embedded_residuals = metric.response - embedded @ self.coefficients
+    `candidates[0]` holds each candidate's term of interest, and the rest its companion terms.
+    """
+
+    def __init__(self, metric: Metric, terms: Terms, candidates: Sequence[Terms] = ()) -> None:
+        self.metric, self.terms, self.candidates = metric, terms, candidates
+        width, count = len(terms.prior_sd), len(candidates[0].prior_sd) if candidates else 0
+        gram = np.diag(terms.prior_sd**-2.0)
+        self._cross = np.zeros((len(candidates), width, count))
+        self._own = np.zeros((count, len(candidates), len(candidates)))
+        for embedded, *parts in metric.embed(terms, *candidates):
+            for total, piece in zip([gram, *self._cross], _products(embedded, [embedded, *parts]), strict=True):
+                total += piece
+            for i, j in zip(*np.triu_indices(len(parts)), strict=True):
+                for sign, a, b in zip(_SIGNS, parts[i], parts[j], strict=True):
+                    self._own[:, i, j] += sign * (a * b).sum(axis=0)
+                self._own[:, j, i] = self._own[:, i, j]
         scores = metric.scores
+        self.covariance = np.linalg.inv(gram)
+        self.coefficients = self.covariance @ metric.evidence(terms, metric.errors(scores.values))
         shift = (terms.on_questions @ self.coefficients)[scores.questions]
         self.residuals = scores.values - terms.on_rows @ self.coefficients - metric.loading * shift
-
-    def errors(self) -> np.ndarray:
-        """What is left of each score once its question's estimated difficulty is removed too."""
-        metric = self.metric
-        trust = 1 - 1 / (1 + metric.noise.question * metric.precision)
-        return self.residuals - metric.loading * (trust * (metric.means @ self.residuals))[metric.scores.questions]
+        self.errors = metric.errors(self.residuals)
 
     def noise(self) -> Noise:
-        """The variances that the residuals suggest, by expectation maximisation on a sample of the questions."""
+        """The variances that the residuals suggest, by expectation maximisation."""
         scores, noise = self.metric.scores, self.metric.noise
-        stride = -(-scores.question_count // _EM_QUESTIONS)
-        kept = scores.questions % stride == 0
-        cells = scores.questions[kept] // stride * 3 + scores.kinds[kept]
-        length = (int(cells.max()) // 3 + 1) * 3
-        sizes, sums, squares = (np.bincount(cells, self.residuals[kept] ** p, length).reshape(-1, 3) for p in range(3))
+        cells, length = scores.questions * 3 + scores.kinds, scores.question_count * 3
+        sizes, sums, squares = (np.bincount(cells, self.residuals**p, length).reshape(-1, 3) for p in range(3))
         # Fitted coefficients have used up part of the variation; these counts give it back.
-        used = (1 - np.diag(self.covariance) / self.terms.prior_sd**2) / stride
+        used = 1 - np.diag(self.covariance) / self.terms.prior_sd**2
         on_questions = np.bincount(self.terms.on_questions.indices, minlength=len(used)) > 0
         lost_by_errors = np.array([max(used[~on_questions].sum() - 2, 0), 0, 0])
         lost_by_questions = min(used[on_questions].sum(), len(sizes) / 2)
@@ -146,36 +183,25 @@ class Fit:
             question = max(moment.sum() / (len(sizes) - lost_by_questions * (1 - doubt.mean() / question)), 1e-4)
         return Noise(question, error, loading)
 
-
-class Candidates:
-    """Candidates of equal shape: `parts[0]` holds each one's term of interest, the rest its companion terms."""
-
-    def __init__(self, metric: Metric, parts: Sequence[Terms]) -> None:
-        self.metric, self.parts = metric, parts
-        self.embedded = [metric.embed(part) for part in parts]
-        self.penalty = np.diag([part.prior_sd[0] ** -2.0 for part in parts])
-        self.gram = np.empty((len(parts[0].prior_sd), len(parts), len(parts)))
-        for i, j in zip(*np.triu_indices(len(parts)), strict=True):
-            self.gram[:, i, j] = self.gram[:, j, i] = metric.signs @ (self.embedded[i] * self.embedded[j])
-
-    def estimate(self, fit: Fit, included: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each candidate's coefficients and their covariance. `fit` ends with the `included` ones, part by part."""
-        cross = np.stack([(fit.dual @ part).toarray() for part in self.embedded])
-        precision = self.gram + self.penalty - np.einsum("iph,jph->hij", cross, fit.covariance @ cross)
-        precision[included] = self.penalty + np.eye(len(self.parts))
+    def estimates(self, included: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each candidate's coefficients and their covariance. `terms` ends with the `included` ones, part by part."""
+        size, penalty = len(self.candidates), np.diag([part.prior_sd[0] ** -2.0 for part in self.candidates])
+        precision = self._own + penalty - np.einsum("iph,jph->hij", self._cross, self.covariance @ self._cross)
+        precision[included] = np.eye(size)
         covariance = np.linalg.inv(precision)
-        signed = self.metric.signs * fit.embedded_residuals
-        coefficients = np.einsum("hij,jh->hi", covariance, np.stack([signed @ part for part in self.embedded]))
-        own = np.arange(-len(included) * len(self.parts), 0).reshape(len(self.parts), -1).T
-        coefficients[included] = fit.coefficients[own]
-        covariance[included] = fit.covariance[own[:, :, None], own[:, None, :]]
+        evidence = np.stack([self.metric.evidence(part, self.errors) for part in self.candidates])
+        coefficients = np.einsum("hij,jh->hi", covariance, evidence)
+        own = np.arange(-len(included) * size, 0).reshape(size, -1).T
+        coefficients[included] = self.coefficients[own]
+        covariance[included] = self.covariance[own[:, :, None], own[:, None, :]]
         return coefficients, covariance
 
-    def dispersion(self, fit: Fit) -> tuple[np.ndarray, np.ndarray]:
+    def dispersion(self) -> tuple[np.ndarray, np.ndarray]:
         """How far each candidate's questions disagree about its effect: squares observed, and squares expected."""
-        term, by_question = self.embedded[0], self.metric.by_question
-        information = by_question @ (term * term)
-        evidence = by_question @ (sparse.diags_array(fit.embedded_residuals) @ term)
+        metric, term = self.metric, self.candidates[0].on_rows
+        absorbed = _scaled(metric.means @ term, metric.precision * metric.trust)
+        information = metric.by_question(metric.weight) @ term.power(2) - absorbed.power(2)
+        evidence = metric.by_question(metric.weight * self.errors) @ term
         total = np.maximum(information.sum(axis=0), 1e-12)
         spread = evidence - information @ sparse.diags_array(evidence.sum(axis=0) / total)
-        return (spread * spread).sum(axis=0), total - (information * information).sum(axis=0) / total
+        return spread.power(2).sum(axis=0), total - information.power(2).sum(axis=0) / total
