@@ -1,0 +1,102 @@
+"""`trial`: does a config change help? Asked of the recorded conversations that it would have changed."""
+
+import shlex
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from pm_agents.config import ConfigSource, load_config
+from pm_agents.conversation.caller import Budget
+from pm_agents.conversation.connect import check_key, connect, run_sync
+from pm_agents.conversation.options import ModelOptions
+from pm_agents.errors import LogError
+from pm_agents.eventlog.runs.entries import Judge, digest, is_sim
+from pm_agents.eventlog.runs.folder import RunFolder, is_run_folder, load_run, open_run
+from pm_agents.experiments.batch import OnProgress
+from pm_agents.experiments.evidence import MARGIN
+from pm_agents.experiments.lab import Amount, Lab
+from pm_agents.experiments.outputs import write_event_logs
+from pm_agents.experiments.trial import NO_READING
+from pm_agents.experiments.trial_results import TrialPlan, TrialResult
+from pm_agents.experiments.trial_study import Study
+from pm_agents.files import PathLike, write_file
+from pm_agents.records import to_json
+
+
+def trial(
+    run: PathLike,
+    config: ConfigSource,
+    *,
+    repeats: int | None = None,
+    check: int = 0,
+    margin: float = MARGIN,
+    max_calls: int | None = None,
+    max_cost: float | None = None,
+    dry_run: bool = False,
+    output: PathLike | None = None,
+    calling: ModelOptions | None = None,
+    on_plan: Callable[[TrialPlan], None] | None = None,
+    on_progress: OnProgress | None = None,
+) -> TrialResult:
+    """Continue each conversation of `run` that `config` would have changed, under both configs, and judge the answers.
+
+    Models and judge are the run's unless `calling` names others. `max_calls` and `max_cost` limit the whole trial,
+    earlier attempts included. The same call resumes, and a higher limit extends it. `check` reruns that many
+    unaffected conversations. `output` defaults to a folder beside the run.
+    """
+    new = load_config(config)
+    source = _continuable(Path(run).expanduser(), config)
+    old = source.config
+    assert old
+    recorded = sorted((item for item in source.conversations.values() if item.final), key=lambda item: item.id)
+    if not recorded:
+        raise LogError(f"{run}: no conversation is complete. The command that made the folder resumes it.")
+    options = (calling or ModelOptions()).inheriting(source)
+    judge = _blind_judge(source, options)
+    options = replace(options, judge_model=judge.model)
+    study = Study(recorded, old, new, options.team_model, judge, repeats, check, margin, Budget(max_calls, max_cost))
+    if on_plan:
+        on_plan(study.plan)
+    if dry_run or not (study.forks or (check and study.plan.changes)):
+        return study.result(NO_READING, None, Amount(), Amount())
+    check_key(options)
+
+    async def conduct(folder: RunFolder) -> TrialResult:
+        async with connect(options, config=old) as caller:
+            result = await study.conduct(Lab(caller, options.team_model, judge, on_progress), folder)
+        return replace(result, calls=caller.usage.calls, usage=caller.usage, total_usage=folder.usage)
+
+    answers = [(item.id, item.final.text) for item in recorded if item.final]
+    settings = options.settings() | {"judge": judge.name, "old": old.to_dict(), "new": new.to_dict()}
+    settings["recorded_conversations"] = digest(repr(answers))[:16]
+    path = source.path.resolve()
+    path = Path(output) if output else path.with_name(f"{path.name}-trial-{digest(to_json(settings))[:6]}")
+    with open_run(path, "trial", settings, server=options.server) as folder:
+        result = replace(run_sync(conduct(folder)), output=path)
+        write_event_logs(folder)
+        write_file(path / "trial.json", to_json(result))
+    return result
+
+
+def _continuable(path: Path, config: ConfigSource) -> RunFolder:
+    if not path.exists():
+        raise LogError(f"{path}: no such run folder.")
+    folder = load_run(path) if is_run_folder(path) else None
+    if folder and folder.kind == "run" and "skills" not in folder.settings:
+        return folder
+    new = shlex.quote(str(config)) if isinstance(config, str | Path) else "NEW.json"
+    raise LogError(
+        f"{path}: a trial continues conversations that `pm-agents run` recorded with its own selector, and this log "
+        "is not such a run. These commands answer the same question: "
+        "`pm-agents run OLD.json QUESTIONS -o logs/old --judge-model JUDGE`, "
+        f"`pm-agents run {new} QUESTIONS -o logs/new --judge-model JUDGE`, `pm-agents compare logs/old logs/new`."
+    )
+
+
+def _blind_judge(source: RunFolder, options: ModelOptions) -> Judge:
+    """The run's judge and rubric. Whatever the run's protocol, it grades blind, so it cannot tell the arms apart."""
+    recorded = source.choose_judge()
+    if recorded is None:
+        return Judge(options.judging_model)
+    fits = is_sim(recorded.model) == is_sim(options.team_model) and not options.judge_model
+    return Judge(recorded.model if fits else options.judging_model, rubric=recorded.rubric)

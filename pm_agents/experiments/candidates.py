@@ -1,0 +1,61 @@
+"""Which config change is most worth a trial next."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+from scipy.special import ndtri
+
+from pm_agents.config import Config
+from pm_agents.eventlog.scale import JUDGE_SCALE
+from pm_agents.mining.pruning.results import FORBIDDEN, SUSPECT, WEAK, Candidate
+from pm_agents.mining.pruning.rules import Rules
+from pm_agents.mining.pruning.screen import screen
+from pm_agents.roles import Handoff
+
+_SIGN_OF_HARM = 2.0
+"""In standard errors, on the final answer."""
+_AHEAD_OF_TURN_LIMIT = 3.0
+
+
+@dataclass(frozen=True)
+class Change:
+    """One more exclusion, or a lower turn limit."""
+
+    exclude: Handoff | None = None
+    max_iterations: int | None = None
+    proven_weak: bool = False
+
+    def apply(self, config: Config) -> Config:
+        return config.excluding([self.exclude]) if self.exclude else config.changed(max_iterations=self.max_iterations)
+
+    def to_note(self) -> list[Any]:
+        return [self.exclude and [self.exclude.source, self.exclude.target], self.max_iterations, self.proven_weak]
+
+    @classmethod
+    def from_note(cls, note: list[Any]) -> "Change":
+        return cls(note[0] and Handoff(*note[0]), *note[1:])
+
+
+def ranked_changes(table: pd.DataFrame, config: Config) -> list[Change]:
+    """Weak and suspect handoffs, those that go with worse final answers, and the turn limit that `prune` suggests."""
+    pruning = screen(table, config, scale=JUDGE_SCALE)
+    ranked = [
+        (_promise(item), Change(item.handoff, proven_weak=item.verdict == WEAK))
+        for item in (*pruning.candidates, *pruning.others)
+        if item.verdict in (WEAK, SUSPECT) or _final_harm(item) > _SIGN_OF_HARM
+        if item.verdict != FORBIDDEN and not item.blocked and item.conversations >= Rules.min_conversations
+    ]
+    if pruning.max_iterations:
+        ranked.append((_AHEAD_OF_TURN_LIMIT, Change(max_iterations=pruning.max_iterations)))
+    return [change for _, change in sorted(ranked, key=lambda pair: -pair[0])]
+
+
+def _final_harm(candidate: Candidate) -> float:
+    return -candidate.final.effect / candidate.final_se if candidate.final and candidate.final_se else 0.0
+
+
+def _promise(candidate: Candidate) -> float:
+    """A trial is judged on final answers, so harm to the next turn counts half."""
+    turn_harm = 0.0 if candidate.p is None else min(8.0, max(0.0, -float(ndtri(candidate.p))))
+    return _final_harm(candidate) + turn_harm / 2

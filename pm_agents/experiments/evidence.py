@@ -1,0 +1,145 @@
+"""What paired continuations show, with intervals that stay valid when a trial stops early or is extended later.
+
+A trial looks at its scores only now and then, and look k may err with probability `level / 2**k`. These sum to less
+than `level`, so the intervals of all looks hold together, whichever one the trial stops at.
+"""
+
+import math
+from dataclasses import dataclass
+from enum import StrEnum
+
+import numpy as np
+from scipy import special
+
+from pm_agents.errors import PmAgentsError
+from pm_agents.eventlog.scale import JUDGE_SCALE
+from pm_agents.records import Record
+
+LEVEL = 0.05
+MARGIN = 0.3
+"""The loss, in points, that `no worse` must rule out."""
+MAX_REPEATS = 32
+WIDEST = JUDGE_SCALE.high - JUDGE_SCALE.low
+_POWER = 0.8
+
+
+class Verdict(StrEnum):
+    BETTER = "better"
+    WORSE = "worse"
+    CHEAPER = "no worse and cheaper"
+    UNSETTLED = "unsettled"
+
+
+@dataclass(frozen=True)
+class Interval(Record):
+    difference: float
+    low: float
+    high: float
+
+    def __format__(self, spec: str) -> str:
+        spec = spec or "+.2f"
+        ends = f" (95% interval {self.low:{spec}} to {self.high:{spec}})" if math.isfinite(self.low) else ""
+        return f"{self.difference:{spec}}{ends}"
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A mean difference, new minus old."""
+
+    mean: float
+    error: float
+    """Infinite with fewer than two questions."""
+    questions: int
+    pairs: int
+    noise: float
+    """The part of the squared error that more repeats would shrink."""
+
+    def critical(self, level: float) -> float:
+        return float(special.stdtrit(max(1, self.questions - 1), 1 - level / 2))
+
+    def detectable(self, level: float) -> float:
+        """The smallest true difference that this much data would show four times in five."""
+        return (self.critical(level) + float(special.ndtri(_POWER))) * self.error
+
+    def interval(self, level: float, widest: float = WIDEST) -> Interval:
+        """Two-sided, and no wider than the differences that are possible."""
+        if not self.pairs:
+            return NO_INTERVAL
+        half = self.critical(level) * self.error
+        return Interval(self.mean, max(-widest, self.mean - half), min(widest, self.mean + half))
+
+
+NO_INTERVAL = Interval(math.nan, math.nan, math.nan)
+NO_ESTIMATE = Estimate(math.nan, math.inf, 0, 0, 0.0)
+
+
+def check_margin(margin: float) -> None:
+    if not 0 <= margin < WIDEST:
+        raise PmAgentsError(f"--margin {margin}: give the loss that you would accept, in points from 0 to {WIDEST:g}.")
+
+
+def level_at(look: int, level: float) -> float:
+    """The error that one look may spend, counting looks from 1."""
+    return level / 2**look
+
+
+def level_for(candidate: int, budget: float) -> float:
+    """The two-sided level of the n-th trial, from 1, so that all lower bounds hold together but for `budget`.
+
+    The shares 1/4, 3/20, 1/10, ... sum to one, so the number of trials need not be known in advance.
+    """
+    return 2 * budget * 3 / ((candidate + 2) * (candidate + 3))
+
+
+def estimate(differences: np.ndarray, conversations: np.ndarray, questions: np.ndarray, floor: float = 1.0) -> Estimate:
+    """The mean over conversations of their mean difference, with an error that treats the question as the unit.
+
+    Repeats of one conversation say nothing about other questions, so they never add degrees of freedom. A few
+    identical differences do not prove that there is no noise: the spread is at least that of one question differing
+    by `floor`.
+    """
+    if not len(differences):
+        return NO_ESTIMATE
+    _, first, conversation, repeats = np.unique(conversations, True, True, True)
+    means = np.bincount(conversation, differences) / repeats
+    mean = float(means.mean())
+    totals = np.bincount(np.unique(questions[first], return_inverse=True)[1], means - mean)
+    count = len(totals)
+    if count < 2:
+        return Estimate(mean, math.inf, count, len(differences), 0.0)
+    variance = max(float(totals @ totals), floor**2) * count / (count - 1) / len(means) ** 2
+    spare = len(differences) - len(means)
+    within = float(((differences - means[conversation]) ** 2).sum()) / spare if spare else math.inf
+    noise = min(variance, within * float((1 / repeats).sum()) / len(means) ** 2)
+    return Estimate(mean, math.sqrt(variance), count, len(differences), noise)
+
+
+def diluted(effect: Estimate, share: float, questions: int) -> Estimate:
+    """The effect on a whole run whose other conversations do not change. The affected share is uncertain too."""
+    variance = (share * effect.error) ** 2 + effect.mean**2 * share * (1 - share) / questions
+    return Estimate(share * effect.mean, math.sqrt(variance), effect.questions, effect.pairs, share**2 * effect.noise)
+
+
+def verdict_of(score: Interval, spending: Interval, margin: float) -> Verdict:
+    if score.low > 0:
+        return Verdict.BETTER
+    if score.high < 0:
+        return Verdict.WORSE
+    return Verdict.CHEAPER if score.low > -margin and spending.high < 0 else Verdict.UNSETTLED
+
+
+def pairs_to_show(effect: Estimate, distance: float, level: float, power: float = _POWER) -> float:
+    """The pairs, in all, at which the interval would clear a bound that lies `distance` from the truth.
+
+    Infinite when the questions differ too much among themselves for repeats to get there.
+    """
+    room = (distance / (effect.critical(level) + special.ndtri(power))) ** 2 - (effect.error**2 - effect.noise)
+    return effect.pairs * effect.noise / room if room > 0 and distance > 0 else math.inf
+
+
+def questions_to_show(effect: Estimate, distance: float) -> float:
+    """The affected questions with which the first look of a new trial would clear that bound."""
+    if not math.isfinite(effect.error):
+        return math.inf
+    variance = (effect.error**2 - effect.noise) * effect.questions + effect.noise * effect.pairs
+    return float(variance * ((special.ndtri(1 - level_at(1, LEVEL) / 2) + special.ndtri(_POWER)) / distance) ** 2)

@@ -1,0 +1,72 @@
+"""The questions that `improve` sets aside, and the one evaluation on them."""
+
+import math
+from collections.abc import Sequence
+from statistics import fmean
+
+import numpy as np
+
+from pm_agents.config import Config, load_config
+from pm_agents.eventlog.runs.conversation import Conversation
+from pm_agents.eventlog.runs.entries import FREE, Question, digest
+from pm_agents.eventlog.runs.journal import Journal
+from pm_agents.experiments import evidence
+from pm_agents.experiments.improve_results import Arm, Direct, HeldOut
+from pm_agents.experiments.lab import Lab
+
+ORIGINAL, CHANGED, DIRECT = "original", "changed", "no-agents"
+
+
+def split_questions(questions: Sequence[Question]) -> tuple[list[Question], list[Question]]:
+    """Those to work on and those held out: every third one of each category, whatever order they come in."""
+    ordered = sorted(questions, key=lambda question: (question.category, digest(question.id)))
+    working = [question for index, question in enumerate(ordered) if index % 3 != 2]
+    return sorted(working, key=lambda question: digest(question.id)), ordered[2::3]
+
+
+async def evaluate(
+    lab: Lab, journal: Journal, questions: list[Question], original: Config, changed: Config, margin: float
+) -> tuple[HeldOut, list[str]]:
+    """The evaluation, and the reason for each missing score."""
+    configs = {ORIGINAL: original, CHANGED: changed, DIRECT: load_config(DIRECT)}
+    if changed == original:
+        del configs[CHANGED]
+    # All arms of a question come together and in no category's order, so that a limit leaves a fair sample.
+    questions = sorted(questions, key=lambda question: digest(question.id))
+    jobs = [
+        Conversation(f"{name}/{question.id}", question, config, lab.model, run=name)
+        for question in questions
+        for name, config in configs.items()
+    ]
+    await lab.run(jobs, journal)
+    table = np.array([lab.score(job.id, journal) for job in jobs], dtype=float).reshape(-1, len(configs))
+    scores = dict(zip(configs, table.T, strict=True))
+    gain = _difference(scores[CHANGED], scores[ORIGINAL]).interval(evidence.LEVEL) if CHANGED in configs else None
+    team = _difference(scores[CHANGED if gain and not shows_harm(gain) else ORIGINAL], scores[DIRECT])
+    over_direct, equivalence = team.interval(evidence.LEVEL), team.interval(2 * evidence.LEVEL)
+    if over_direct.high < 0:
+        direct = Direct.BETTER
+    elif equivalence.high < margin:
+        direct = Direct.AS_GOOD
+    else:
+        direct = Direct.WORSE if over_direct.low > 0 else Direct.UNSETTLED
+    arms = [_arm(name, scores[name], journal) for name in configs]
+    held_out = HeldOut(len(questions), arms, gain, over_direct, equivalence, direct, team.detectable(evidence.LEVEL))
+    return held_out, [problem for job in jobs if (problem := lab.problem(job.id, journal))]
+
+
+def shows_harm(gain: evidence.Interval) -> bool:
+    return gain.high < 0
+
+
+def _difference(scores: np.ndarray, baseline: np.ndarray) -> evidence.Estimate:
+    paired = np.flatnonzero(np.isfinite(scores - baseline))
+    return evidence.estimate((scores - baseline)[paired], paired, paired)
+
+
+def _arm(name: str, scores: np.ndarray, journal: Journal) -> Arm:
+    known = scores[np.isfinite(scores)]
+    complete = [item.usage for item in journal.conversations.values() if item.run == name and item.final]
+    usage, count = sum(complete, FREE), len(complete) or math.nan
+    mean = fmean(known) if len(known) else math.nan
+    return Arm(name, len(known), mean, usage.calls / count, None if usage.cost is None else usage.cost / count)

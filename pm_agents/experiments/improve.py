@@ -1,0 +1,186 @@
+"""From a config and questions to a better config, or to the plain statement that none was found."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+
+from pm_agents.config import Config
+from pm_agents.conversation.caller import Budget
+from pm_agents.eventlog.runs.conversation import Conversation
+from pm_agents.eventlog.runs.entries import FREE, Question, is_sim
+from pm_agents.eventlog.runs.journal import Journal
+from pm_agents.experiments.evidence import MARGIN, Verdict
+from pm_agents.experiments.forks import changes
+from pm_agents.experiments.held_out import evaluate, shows_harm, split_questions
+from pm_agents.experiments.improve_results import Direct, HeldOut, Improvement, Outcome
+from pm_agents.experiments.lab import Amount, Lab
+from pm_agents.experiments.search import ERROR_BUDGET, Search
+from pm_agents.experiments.trial_study import failure_findings
+from pm_agents.mining.findings import Finding, counted
+
+FULL_RUNS = 4
+"""The default budget, in judged runs over all the questions."""
+_RESERVE = 1.25
+_FEWEST_HELD_OUT, _COARSEST = 10, 1.0
+"""With fewer questions, or with a smallest detectable difference above that, finding nothing says little."""
+
+
+@dataclass(frozen=True)
+class Journals:
+    run: Journal = field(default_factory=Journal)
+    trials: Journal = field(default_factory=Journal)
+    held_out: Journal = field(default_factory=Journal)
+
+    def __iter__(self) -> Iterator[Journal]:
+        return iter((self.run, self.trials, self.held_out))
+
+
+async def improve_config(
+    lab: Lab,
+    journals: Journals,
+    config: Config,
+    questions: list[Question],
+    *,
+    budget: Budget | None = None,
+    margin: float = MARGIN,
+    on_step: Callable[[str], None] = lambda _: None,
+) -> Improvement:
+    working, held = split_questions(questions)
+    budget = budget or Budget()
+    limit = Amount.allowed(budget)
+    lab.cap(limit, *journals)
+    jobs = [Conversation(question.id, question, config, lab.model) for question in working]
+    on_step(f"Running and judging {counted(len(working), 'question')}; {len(held):,} are held out.")
+    # Once the search has begun, its conversations are fixed: one more would change what every trial forked.
+    if "conversations" in journals.trials.notes:
+        lab.charge((job.id for job in jobs), journals.run, finals_only=False)
+    else:
+        await lab.run(jobs, journals.run, finals_only=False)
+    problems = [problem for job in jobs if (problem := lab.problem(job.id, journals.run))]
+    scored = [job.id for job in jobs if lab.score(job.id, journals.run) is not None]
+    result = Improvement(
+        verdict=Outcome.UNFINISHED,
+        changes=[],
+        findings=[],
+        trials=[],
+        held_out=None,
+        training_questions=len(working),
+        max_calls=budget.max_calls,
+        failed=len(problems),
+        simulated=is_sim(lab.model) or is_sim(lab.judge.model),
+        config=config,
+    )
+    if "conversations" not in journals.trials.notes:
+        if lab.stopped or 2 * len(scored) < len(jobs):
+            cause = "The budget ran out" if lab.stopped else "Most conversations failed"
+            return _unfinished(
+                result, f"{cause} in the first run, with {len(scored):,} of {len(jobs):,} scored", problems
+            )
+        conversations = [journals.run.conversations[id] for id in scored]
+        limit, reserve = _limits(lab, budget, conversations, len(questions), len(held))
+        if (limit - lab.spent).covers(reserve) < 1 and held:
+            needed = (lab.spent + reserve).calls
+            cause = f"The first run and the held-out evaluation alone take about {needed:,.0f} calls, past the budget"
+            return _unfinished(result, cause, problems)
+        journals.trials.note("conversations", scored)
+
+    conversations = [journals.run.conversations[id] for id in journals.trials.notes["conversations"]]
+    limit, reserve = _limits(lab, budget, conversations, len(questions), len(held))
+    on_step(f"Spent {lab.spent.calls:,.0f} calls{f' of at most {limit.calls:,.0f}' * math.isfinite(limit.calls)}.")
+    lab.cap(limit - reserve, *journals)
+    search = Search(lab, journals.run, journals.trials, config, conversations, margin, on_step)
+    await search.run(limit - reserve)
+
+    on_step(f"Evaluating on {counted(len(held), 'held-out question')}.")
+    lab.stopped = None
+    lab.cap(limit, *journals)
+    held_out, missing = await evaluate(lab, journals.held_out, held, config, search.config, margin)
+    problems += search.problems + missing
+    verdict = _outcome(search, held_out)
+    best = search.config if verdict in (Outcome.BETTER, Outcome.CHEAPER) else config
+    result = replace(
+        result,
+        verdict=verdict,
+        changes=changes(config, best),
+        trials=search.attempts,
+        held_out=held_out,
+        max_calls=int(limit.calls) if math.isfinite(limit.calls) else None,
+        failed=len(problems),
+        config=best,
+    )
+    findings = [*_findings(result, search, held_out, cut_short=bool(lab.stopped)), *failure_findings(problems)]
+    return replace(result, findings=findings)
+
+
+def _limits(
+    lab: Lab, budget: Budget, conversations: list[Conversation], questions: int, held: int
+) -> tuple[Amount, Amount]:
+    """The whole budget, and the part of it that the held-out evaluation needs, both priced by the first run."""
+    spent = lab.spent
+    limit = Amount.allowed(budget)
+    if budget == Budget():
+        limit = Amount(round(FULL_RUNS * spent.calls * questions / (questions - held)))
+    team = Amount.of(sum((conversation.usage for conversation in conversations), FREE)) * (1 / len(conversations))
+    # Two team answers, one direct answer and three verdicts. The judge may be the dearer model, so price it apart.
+    verdicts = sum(conversation.final_position + 1 for conversation in conversations)
+    verdict = Amount(1, max(0.0, spent.cost - team.cost * len(conversations)) / verdicts)
+    return limit, (team * (2 + 1 / team.calls) + verdict * 3) * (_RESERVE * held)
+
+
+def _unfinished(result: Improvement, cause: str, problems: list[str]) -> Improvement:
+    text = f"Unfinished. {cause}. The original config is kept. The same command resumes, also with a higher limit."
+    return replace(result, findings=[Finding("verdict", text), *failure_findings(problems)])
+
+
+def _outcome(search: Search, held_out: HeldOut) -> Outcome:
+    kept = [attempt.verdict for attempt in search.attempts if attempt.kept]
+    if held_out.gain and shows_harm(held_out.gain):
+        return Outcome.HARM
+    if kept:
+        return Outcome.BETTER if Verdict.BETTER in kept else Outcome.CHEAPER
+    return Outcome.TOO_FEW if _too_few(held_out) else Outcome.NOTHING
+
+
+def _too_few(held_out: HeldOut) -> bool:
+    return held_out.questions < _FEWEST_HELD_OUT or not held_out.detectable <= _COARSEST
+
+
+def _findings(result: Improvement, search: Search, held_out: HeldOut, *, cut_short: bool) -> Iterator[Finding]:
+    tried = counted(len(result.trials), "change")
+    basis = f"none of the {tried} tried passed its trial" if result.trials else "no change showed promise enough to try"
+    if search.out_of_budget and not result.trials:
+        basis = "the budget left no room for a trial"
+    kept = "; ".join(attempt.change for attempt in result.trials if attempt.kept)
+    passed = f"{kept}. Of {tried} tried, this is what passed, within one {ERROR_BUDGET:.0%} error budget."
+    yield Finding(
+        "verdict",
+        {
+            Outcome.BETTER: f"Better: {passed}",
+            Outcome.CHEAPER: f"No worse and cheaper: {passed}",
+            Outcome.HARM: f"The original is kept: what passed its trial ({kept}) did harm on held-out questions.",
+            Outcome.NOTHING: f"Nothing helped: {basis}. The original config is kept.",
+            Outcome.TOO_FEW: f"Too few questions to tell: nothing helped so far, as {basis}. The original is kept.",
+        }[result.verdict],
+    )
+    questions = counted(held_out.questions, "held-out question")
+    if (gain := held_out.gain) and math.isfinite(gain.difference):
+        meaning = " That neither confirms nor contradicts the trials." * (gain.low <= 0 <= gain.high)
+        yield Finding("held out", f"On {questions}, the changed config minus the original is {gain}.{meaning}")
+    if math.isfinite(held_out.over_direct.difference):
+        bounds = f"{held_out.equivalence.low:+.2f} to {held_out.equivalence.high:+.2f}"
+        opening = {
+            Direct.BETTER: "Direct answering is better than the team",
+            Direct.AS_GOOD: f"Direct answering is as good (the 90% equivalence interval, {bounds}, rules out that the "
+            f"team gains {search.margin:g} points)",
+            Direct.WORSE: "The team is better than direct answering",
+            Direct.UNSETTLED: "There are too few questions to tell whether the team beats direct answering",
+        }[held_out.direct]
+        yield Finding("direct", f"{opening}: on {questions}, team minus direct is {held_out.over_direct}.")
+    if _too_few(held_out):
+        limit = f"only differences of about {held_out.detectable:.1f} points"
+        shown = limit if held_out.questions >= _FEWEST_HELD_OUT and math.isfinite(held_out.detectable) else "little"
+        yield Finding("too few questions", f"With {questions}, the evaluation can show {shown}. Add questions.")
+    if search.out_of_budget:
+        yield Finding("budget", "The budget ended the search with changes still untried.")
+    if cut_short:
+        yield Finding("budget", "The budget cut the evaluation short. The same command with a higher limit ends it.")

@@ -1,0 +1,98 @@
+"""What `improve` returns."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+
+from pm_agents.config import Config
+from pm_agents.eventlog.runs.entries import FREE, Usage
+from pm_agents.experiments.evidence import Interval, Verdict
+from pm_agents.mining.findings import Finding
+from pm_agents.records import PYTHON_ONLY, Record
+
+
+class Outcome(StrEnum):
+    BETTER = Verdict.BETTER.value
+    CHEAPER = Verdict.CHEAPER.value
+    NOTHING = "nothing helped"
+    HARM = "harm on held-out questions"
+    TOO_FEW = "too few questions"
+    UNFINISHED = "unfinished"
+
+
+class Direct(StrEnum):
+    """How direct answering stands against the team."""
+
+    BETTER = "better"
+    AS_GOOD = "as good"
+    WORSE = "worse"
+    UNSETTLED = "unsettled"
+
+
+@dataclass(frozen=True)
+class Attempt(Record):
+    """One trial, against the config with every change kept before it."""
+
+    change: str
+    affected: int
+    pairs: int
+    score: Interval
+    confidence: float
+    """Of that interval, from the trial's share of the error budget."""
+    call_change: float
+    """Per affected conversation."""
+    verdict: Verdict
+    kept: bool
+    calls: int
+
+
+@dataclass(frozen=True)
+class Arm(Record):
+    """One config on the held-out questions."""
+
+    name: str
+    scored: int
+    mean: float
+    calls: float
+    cost: float | None
+    """Per conversation, without the judge."""
+
+
+@dataclass(frozen=True)
+class HeldOut(Record):
+    questions: int
+    arms: list[Arm]
+    gain: Interval | None
+    """The changed config minus the original; None where no trial passed."""
+    over_direct: Interval
+    """The config that is written, minus direct answering."""
+    equivalence: Interval
+    """The same at 90%, which is the interval of two one-sided tests at 5%."""
+    direct: Direct
+    detectable: float
+    """The smallest true difference that these questions would show four times in five."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Improvement(Record):
+    verdict: Outcome
+    changes: list[str]
+    """What the written config does differently from the original."""
+    findings: list[Finding]
+    trials: list[Attempt]
+    held_out: HeldOut | None
+    """None until the run on the other questions is complete."""
+    training_questions: int
+    max_calls: int | None
+    """The budget, as given or as derived from the first run."""
+    failed: int
+    """Conversations that failed or got no score."""
+    simulated: bool
+    config: Config = field(metadata=PYTHON_ONLY)
+    calls: int = 0
+    """Made this time, retries and the judge's included."""
+    usage: Usage = field(default_factory=lambda: FREE)
+    total_usage: Usage = field(default_factory=lambda: FREE)
+    """Of all that the folder records."""
+    files: list[Path] = field(default_factory=list)
+    """The config, then the report."""

@@ -1,0 +1,97 @@
+"""What an experiment runs on: a caller, a judge, and an account of what has been spent."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from pm_agents.conversation.caller import Budget, Caller
+from pm_agents.eventlog.runs.conversation import Conversation
+from pm_agents.eventlog.runs.entries import FREE, Judge, Usage
+from pm_agents.eventlog.runs.journal import Journal
+from pm_agents.experiments.batch import OnProgress, run_batch
+
+
+@dataclass(frozen=True)
+class Amount:
+    """Calls and dollars, spent or allowed."""
+
+    calls: float = math.inf
+    cost: float = math.inf
+
+    @classmethod
+    def of(cls, usage: Usage) -> "Amount":
+        return cls(usage.calls, usage.cost or 0.0)
+
+    @classmethod
+    def allowed(cls, budget: Budget) -> "Amount":
+        return cls(*(math.inf if limit is None else limit for limit in (budget.max_calls, budget.max_cost)))
+
+    def __add__(self, other: "Amount") -> "Amount":
+        return Amount(self.calls + other.calls, self.cost + other.cost)
+
+    def __sub__(self, other: "Amount") -> "Amount":
+        return self + other * -1
+
+    def __mul__(self, factor: float) -> "Amount":
+        return Amount(self.calls * factor, self.cost * factor)
+
+    def covers(self, price: "Amount") -> float:
+        """How many times this pays `price`."""
+        return min(self.calls / max(price.calls, 1), self.cost / price.cost if price.cost else math.inf)
+
+
+@dataclass
+class Lab:
+    """`spent` counts a conversation from the moment that the experiment asks for it, even if a journal had it before.
+
+    So a resumed experiment meets the same balance at each step as an unbroken one, and takes the same decisions.
+    """
+
+    caller: Caller
+    model: str
+    judge: Judge
+    on_progress: OnProgress | None = None
+    stopped: str | None = None
+    """Which limit cut a batch short, if one did."""
+    _spent: dict[tuple[int, str], Usage] = field(default_factory=dict)
+
+    def cap(self, limit: Amount, *journals: Journal) -> None:
+        """Let no call start once these journals hold `limit`, earlier attempts included."""
+        recorded = sum((journal.usage for journal in journals), FREE)
+        left = limit - Amount.of(recorded) + Amount.of(self.caller.usage)
+        self.caller.budget = Budget(
+            max(0, int(left.calls)) if math.isfinite(left.calls) else None,
+            max(0.0, left.cost) if math.isfinite(left.cost) else None,
+        )
+
+    async def run(self, jobs: list[Conversation], journal: Journal, *, finals_only: bool = True) -> None:
+        batch = await run_batch(
+            jobs, self.caller, journal, judge=self.judge, finals_only=finals_only, on_progress=self.on_progress
+        )
+        self.stopped = self.stopped or batch.stopped
+        self.charge((job.id for job in jobs), journal, finals_only=finals_only)
+
+    def charge(self, ids: Iterable[str], journal: Journal, *, finals_only: bool = True) -> None:
+        for id in ids:
+            if conversation := journal.conversations.get(id):
+                verdicts = journal.verdicts.get(self.judge, {}).get(id, ())
+                asked = [item for item in verdicts if not finals_only or conversation.final_position in item.positions]
+                self._spent[hash(journal), id] = sum((item.usage for item in asked), conversation.usage)
+
+    @property
+    def spent(self) -> Amount:
+        usages = self._spent.values()
+        return Amount(sum(usage.calls for usage in usages), sum(usage.cost or 0.0 for usage in usages))
+
+    def score(self, id: str, journal: Journal) -> float | None:
+        """The final score of a conversation, if the journal has one."""
+        conversation = journal.conversations.get(id)
+        return journal.final_score(self.judge, conversation) if conversation else None
+
+    def problem(self, id: str, journal: Journal) -> str | None:
+        """Why a conversation has no final score, unless it was only cut short."""
+        conversation = journal.conversations.get(id)
+        if conversation is None or conversation.final is None:
+            return conversation.error if conversation else None
+        verdicts = journal.verdicts.get(self.judge, {}).get(id)
+        return f"No usable verdict: {verdicts[-1].problem}" if verdicts and self.score(id, journal) is None else None

@@ -1,0 +1,195 @@
+"""A controlled experiment at the point of decision: each fork is continued afresh under both configs."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from pm_agents.config import Config
+from pm_agents.eventlog.runs.conversation import Conversation
+from pm_agents.eventlog.runs.entries import digest
+from pm_agents.eventlog.runs.journal import Journal
+from pm_agents.experiments import evidence
+from pm_agents.experiments.evidence import Estimate, Interval, Verdict
+from pm_agents.experiments.forks import ARMS, NEW, OLD, Fork
+from pm_agents.experiments.lab import Amount, Lab
+
+_FIRST_LOOK_LEAST, _FIRST_LOOK_MOST, _FIRST_LOOK_REPEATS = 16, 200, 4
+_GROWTH = 1.25
+"""A look costs half of the remaining error, so it is not spent on fewer new pairs than this."""
+_CAUTION = 0.6
+"""The share of what the budget should cover that one batch takes on, so that the limit rarely cuts a pair in half."""
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What the pairs show at the latest look. Differences are new minus old, per affected conversation."""
+
+    effect: Estimate
+    level: float
+    """The error that this look may spend."""
+    next_level: float
+    score: Interval
+    calls: Interval
+    cost: Interval | None
+    problems: list[str]
+    """One for each continuation that failed or got no score."""
+
+    @property
+    def spending(self) -> Interval:
+        return self.cost or self.calls
+
+    def verdict(self, margin: float) -> Verdict:
+        return evidence.verdict_of(self.score, self.spending, margin)
+
+
+NO_READING = Reading(
+    evidence.NO_ESTIMATE, evidence.LEVEL, evidence.LEVEL, evidence.NO_INTERVAL, evidence.NO_INTERVAL, None, []
+)
+
+
+def first_look(forks: int) -> int:
+    """The pairs before the first look: whole passes over a few forks, or a sample of very many."""
+    return min(_FIRST_LOOK_MOST, forks * min(_FIRST_LOOK_REPEATS, math.ceil(_FIRST_LOOK_LEAST / max(forks, 1))))
+
+
+def calls_per_pair(forks: list[Fork], old: Config, new: Config) -> float:
+    """Expected from the recorded conversations, the judge's calls included."""
+    return sum(fork.expected_calls(OLD, old) + fork.expected_calls(NEW, new) for fork in forks) / max(len(forks), 1)
+
+
+class Trial:
+    """Pairs are numbered, pass after pass over the forks in an order that owes nothing to their scores.
+
+    The journal notes how many pairs each look covered. A trial that is opened again goes on from there.
+    """
+
+    def __init__(
+        self,
+        lab: Lab,
+        journal: Journal,
+        forks: Iterable[Fork],
+        old: Config,
+        new: Config,
+        *,
+        name: str = "",
+        level: float = evidence.LEVEL,
+    ) -> None:
+        self.lab, self.journal, self.level = lab, journal, level
+        self.forks = sorted(forks, key=lambda fork: digest(name + fork.recorded.id))
+        self._configs = {OLD: old, NEW: new}
+        self._prefix = f"{name}-" if name else ""
+        self._looks: list[int] = list(journal.notes.get(f"{self._prefix}looks", ()))
+        self.pairs = self._looks[-1] if self._looks else 0
+        """How many have been started."""
+        before = lab.spent
+        lab.charge(self._ids(self.pairs), journal)
+        self._spent = lab.spent - before
+
+    @property
+    def price(self) -> Amount:
+        """Of one pair: as measured so far, else as expected."""
+        if self.pairs:
+            return self._spent * (1 / self.pairs)
+        recorded = [fork.recorded.usage for fork in self.forks]
+        per_call = sum(usage.cost or 0.0 for usage in recorded) / max(1, sum(usage.calls for usage in recorded))
+        return Amount(1, per_call) * calls_per_pair(self.forks, *self._configs.values())
+
+    async def run(self, limit: Amount, most_pairs: int, enough: Callable[[Reading], bool]) -> Reading:
+        """Double the pairs between looks until a reading is `enough`, the lab has spent `limit`, or too many fail."""
+        reading = self.read()
+        while not (self._looks and enough(reading)) and len(reading.problems) <= self.pairs / 2:
+            target = first_look(len(self.forks))
+            while 0 < target < _GROWTH * self.pairs:
+                target *= 2
+            target = min(target, most_pairs)
+            affordable = self.pairs + (limit - self.lab.spent).covers(self.price)
+            if affordable < min(target, _GROWTH * self.pairs) or not await self.extend(target, limit):
+                break
+            reading = self.read()
+        return reading
+
+    async def extend(self, target: int, limit: Amount) -> bool:
+        """Go on to `target` pairs, or as far as `limit` allows, and take a look there. False if no pair was added."""
+        start = self.pairs
+        while not self.lab.stopped:
+            room = _CAUTION * (limit - self.lab.spent).covers(self.price)
+            if (count := int(min(target - self.pairs, room))) < 1:
+                break
+            await self._run_pairs(self.pairs, self.pairs + count)
+            self.pairs += count
+        if self.pairs > start:
+            self._look()
+        return self.pairs > start
+
+    def _look(self) -> None:
+        self._looks.append(self.pairs)
+        self.journal.note(f"{self._prefix}looks", self._looks[:])
+
+    async def retry(self) -> None:
+        """Take up the continuations that failed or were cut short before the latest look."""
+        seen = self.read().effect.pairs
+        await self._run_pairs(0, self.pairs)
+        if 1 < seen < self.read().effect.pairs:
+            self._look()
+
+    async def _run_pairs(self, first: int, end: int) -> None:
+        before = self.lab.spent
+        # Alternating the order keeps a provider's cache from always favouring one arm's cost.
+        jobs = [self._job(pair, arm) for pair in range(first, end) for arm in ARMS[:: -1 if pair % 2 else 1]]
+        await self.lab.run(jobs, self.journal)
+        self._spent += self.lab.spent - before
+
+    def _id(self, pair: int, arm: str) -> str:
+        repeat, index = divmod(pair, len(self.forks))
+        return f"{self.forks[index].recorded.id}/{self._prefix}{arm}/{repeat + 1}"
+
+    def _ids(self, pairs: int) -> list[str]:
+        return [self._id(pair, arm) for pair in range(pairs) for arm in ARMS]
+
+    def _job(self, pair: int, arm: str) -> Conversation:
+        fork = self.forks[pair % len(self.forks)]
+        job = fork.recorded.branch(
+            self._id(pair, arm), fork.rounds, config=self._configs[arm], forced=fork.pick(arm), run=self._prefix + arm
+        )
+        job.model = self.lab.model
+        return job
+
+    def continuations(self) -> list[tuple[Fork, Conversation]]:
+        """The first continuation of each fork under the new config, where it is complete."""
+        found = [self.journal.conversations.get(self._id(pair, NEW)) for pair in range(self.pairs)]
+        return [(fork, item) for fork, item in zip(self.forks, found, strict=False) if item and item.final]
+
+    def read(self) -> Reading:
+        rows, forks = [], []
+        for pair in range(self.pairs):
+            old, new = (self._outcome(pair, arm) for arm in ARMS)
+            if old and new:
+                rows.append([old, new])
+                forks.append(pair % len(self.forks))
+        outcomes = np.array(rows, dtype=float).reshape(-1, 2, 3)
+        scores, calls, costs = (outcomes[:, 1] - outcomes[:, 0]).T
+        groups = np.array(forks), np.array([self.forks[index].recorded.question.id for index in forks])
+        # One pair has no interval, so a look at it spends nothing.
+        look = max(1, sum(pairs > 1 for pairs in self._looks))
+        level = evidence.level_at(look, self.level)
+        effect = evidence.estimate(scores, *groups)
+        per_call = outcomes[..., 2].sum() / max(1, outcomes[..., 1].sum())
+        return Reading(
+            effect=effect,
+            level=level,
+            next_level=evidence.level_at(look + 1, self.level),
+            score=effect.interval(level),
+            calls=evidence.estimate(calls, *groups).interval(level, math.inf),
+            cost=evidence.estimate(costs, *groups, per_call).interval(level, math.inf) if per_call > 0 else None,
+            problems=[problem for id in self._ids(self.pairs) if (problem := self.lab.problem(id, self.journal))],
+        )
+
+    def _outcome(self, pair: int, arm: str) -> tuple[float, int, float | None] | None:
+        """The final score, and the team's calls and cost from the fork on."""
+        id = self._id(pair, arm)
+        if (score := self.lab.score(id, self.journal)) is None:
+            return None
+        usage = self.journal.conversations[id].usage + self.forks[pair % len(self.forks)].skipped(arm)
+        return score, usage.calls, usage.cost

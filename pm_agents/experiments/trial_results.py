@@ -1,0 +1,81 @@
+"""What `trial` returns. Differences are the new config minus the old."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pm_agents.eventlog.runs.entries import FREE, Usage
+from pm_agents.experiments.evidence import Interval, Verdict
+from pm_agents.mining.findings import Finding
+from pm_agents.records import Record
+
+
+@dataclass(frozen=True)
+class TrialPlan(Record):
+    """Known before any call is made. Calls include the judge's."""
+
+    changes: list[str]
+    conversations: int
+    affected: int
+    first_pairs: int
+    """Before the first look, at which the trial may already stop."""
+    most_pairs: int
+    expected_calls: int
+    """Up to the first look, with the check."""
+    max_calls: int
+    rerun_calls: int
+    """What running and judging both configs on every conversation would take."""
+    model: str
+    judge: str
+
+
+@dataclass(frozen=True)
+class Check(Interval):
+    """Conversations that had not met the change, run again from the start under both configs."""
+
+    pairs: int
+    agrees: bool
+    """Whether the interval reaches what the whole-run figure predicts: from no difference up to that figure."""
+
+
+@dataclass(frozen=True)
+class ToSettle(Record):
+    """What would give an 80% chance of a verdict, if the true difference is `difference`."""
+
+    difference: float
+    repeats: int | None
+    max_calls: int | None
+    """For this trial in all. None where repeats cannot settle it."""
+    questions: int | None
+    """The size of a run whose trial would settle at its first look."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrialResult(Record):
+    affected: int
+    """The recorded conversations that the new config would have changed."""
+    difference: float
+    low: float
+    high: float
+    """Their mean gain in final score, with a 95% interval that holds wherever the trial stopped. NaN with no pair."""
+    verdict: Verdict
+    calls: int = 0
+    """Made this time, retries and the judge's included."""
+    pairs: int
+    failed: int
+    """Continuations that failed or got no score. Their pairs are left out."""
+    whole_run: Interval
+    """The gain over all conversations, assuming that those which never met the change are unaffected."""
+    call_change: Interval
+    cost_change: Interval | None
+    """Per affected conversation, without the judge."""
+    check: Check | None
+    to_settle: ToSettle | None
+    margin: float
+    plan: TrialPlan
+    findings: list[Finding] = field(default_factory=list)
+    usage: Usage = field(default_factory=lambda: FREE)
+    """Of this time."""
+    total_usage: Usage = field(default_factory=lambda: FREE)
+    """Of all that the trial's folder records."""
+    simulated: bool
+    output: Path | None = None

@@ -1,0 +1,209 @@
+"""One config change against one recorded run: the plan, the trial, its check, and what they mean."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from pm_agents.config import Config
+from pm_agents.conversation.caller import Budget
+from pm_agents.errors import PmAgentsError
+from pm_agents.eventlog.runs.conversation import Conversation
+from pm_agents.eventlog.runs.entries import Judge, is_sim
+from pm_agents.eventlog.runs.journal import Journal
+from pm_agents.experiments import evidence
+from pm_agents.experiments.evidence import Interval, Verdict
+from pm_agents.experiments.forks import Fork, changes, find_forks
+from pm_agents.experiments.lab import Amount, Lab
+from pm_agents.experiments.trial import Reading, Trial, calls_per_pair, first_look
+from pm_agents.experiments.trial_results import Check, ToSettle, TrialPlan, TrialResult
+from pm_agents.mining.findings import Finding, counted
+
+DEFAULT_REPEATS = 4
+_HEADROOM, _SPARE_PAIRS = 1.5, 3
+"""Continuations can be longer than the recorded conversations, and a default budget should still cover its plan."""
+
+
+@dataclass(frozen=True)
+class Study:
+    recorded: list[Conversation]
+    old: Config
+    new: Config
+    model: str
+    judge: Judge
+    repeats: int | None = None
+    check: int = 0
+    margin: float = evidence.MARGIN
+    budget: Budget = field(default_factory=Budget)
+
+    def __post_init__(self) -> None:
+        evidence.check_margin(self.margin)
+        if self.repeats is not None and self.repeats < 1:
+            raise PmAgentsError(f"--repeats {self.repeats}: give a number above 0.")
+        if self.check < 0 or self.check == 1:
+            raise PmAgentsError(f"--check {self.check}: give a number of conversations, 2 or more.")
+
+    @cached_property
+    def forks(self) -> list[Fork]:
+        return find_forks(self.recorded, self.old, self.new)
+
+    @cached_property
+    def _unaffected(self) -> list[Fork]:
+        affected = {fork.recorded.id for fork in self.forks}
+        return [Fork(item, 0) for item in self.recorded if item.id not in affected]
+
+    @cached_property
+    def _checked(self) -> int:
+        return min(self.check, len(self._unaffected))
+
+    @cached_property
+    def plan(self) -> TrialPlan:
+        """With no limit given, up to four repeats, within what one rerun would take or else the first look."""
+        limited = self.budget != Budget()
+        most = len(self.forks) * (self.repeats or (evidence.MAX_REPEATS if limited else DEFAULT_REPEATS))
+        first = min(most, first_look(len(self.forks)))
+        pair = calls_per_pair(self.forks, self.old, self.new)
+        check = self._checked and self._checked * calls_per_pair(self._unaffected, self.old, self.new)
+        rerun = len(self.recorded) * calls_per_pair([Fork(item, 0) for item in self.recorded], self.old, self.new)
+        promised = most if self.repeats or limited else first
+        default = min(max(rerun / 2, _HEADROOM * (promised + _SPARE_PAIRS) * pair), 2 * (most + _SPARE_PAIRS) * pair)
+        return TrialPlan(
+            changes=changes(self.old, self.new),
+            conversations=len(self.recorded),
+            affected=len(self.forks),
+            first_pairs=first,
+            most_pairs=most,
+            expected_calls=round(first * pair + check),
+            max_calls=round(default + 2 * check) if self.budget.max_calls is None else self.budget.max_calls,
+            rerun_calls=round(rerun),
+            model=self.model,
+            judge=self.judge.name,
+        )
+
+    async def conduct(self, lab: Lab, journal: Journal) -> TrialResult:
+        limit = Amount.allowed(replace(self.budget, max_calls=self.plan.max_calls))
+        lab.cap(limit, journal)
+        trial = Trial(lab, journal, self.forks, self.old, self.new)
+        checker = Trial(lab, journal, self._unaffected, self.old, self.new, name="check")
+        await trial.retry()
+        await checker.retry()
+        # The check comes first, because its size is fixed and the trial takes whatever is left.
+        await checker.extend(self._checked, limit)
+        reading = await trial.run(limit, self.plan.most_pairs, self._is_enough)
+        checked = checker.read() if checker.pairs else None
+        return self.result(reading, checked, trial.price, lab.spent)
+
+    def _is_enough(self, reading: Reading) -> bool:
+        return reading.verdict(self.margin) != Verdict.UNSETTLED or self._is_negligible(reading.score)
+
+    def _is_negligible(self, score: Interval) -> bool:
+        return -self.margin < score.low and score.high < self.margin
+
+    def result(self, reading: Reading, checked: Reading | None, price: Amount, spent: Amount) -> TrialResult:
+        questions = len({item.question.id for item in self.recorded})
+        share = len(self.forks) / len(self.recorded)
+        whole = evidence.diluted(reading.effect, share, questions).interval(reading.level, share * evidence.WIDEST)
+        whole = whole if self.forks else Interval(0.0, 0.0, 0.0)
+        check = None
+        if checked and checked.effect.pairs:
+            score = checked.score
+            agrees = score.low <= max(0.0, whole.high) and score.high >= min(0.0, whole.low)
+            check = Check(score.difference, score.low, score.high, checked.effect.pairs, agrees)
+        problems = [*reading.problems, *(checked.problems if checked else ())]
+        open_question = reading.effect.pairs and not self._is_enough(reading)
+        result = TrialResult(
+            affected=len(self.forks),
+            difference=reading.score.difference,
+            low=reading.score.low,
+            high=reading.score.high,
+            verdict=reading.verdict(self.margin),
+            pairs=reading.effect.pairs,
+            failed=len(problems),
+            whole_run=whole,
+            call_change=reading.calls,
+            cost_change=reading.cost,
+            check=check,
+            to_settle=self._to_settle(reading, price, spent, questions) if open_question else None,
+            margin=self.margin,
+            plan=self.plan,
+            simulated=is_sim(self.model) or is_sim(self.judge.model) or is_sim(self.recorded[0].model),
+        )
+        return replace(result, findings=[*self._findings(result, reading), *failure_findings(problems)])
+
+    def _to_settle(self, reading: Reading, price: Amount, spent: Amount, questions: int) -> ToSettle:
+        effect, forks = reading.effect, len(self.forks)
+        assumed = effect.mean
+        distance = max(abs(assumed), assumed + self.margin if reading.spending.high < 0 else 0)
+        if distance < (smallest := self.margin or evidence.MARGIN):
+            distance, assumed = smallest, math.copysign(smallest, assumed)
+        # The looks on the way there would spend error too, so allow for one more.
+        pairs = evidence.pairs_to_show(effect, distance, reading.next_level / 2)
+        repeats = max_calls = None
+        if pairs <= evidence.MAX_REPEATS * forks:
+            pairs = max(pairs, 2 * effect.pairs)
+            repeats = math.ceil(pairs / forks)
+            max_calls = _rounded_up(spent.calls + (pairs - effect.pairs + _SPARE_PAIRS) * price.calls)
+        affected = len({fork.recorded.question.id for fork in self.forks})
+        needed = evidence.questions_to_show(effect, distance) * questions / affected
+        return ToSettle(assumed, repeats, max_calls, _rounded_up(needed) if math.isfinite(needed) else None)
+
+    def _findings(self, result: TrialResult, reading: Reading) -> Iterator[Finding]:
+        if not self.forks:
+            cause = "would have changed no recorded conversation" if self.plan.changes else "is the run's own"
+            yield Finding("nothing to try", f"Unsettled: the new config {cause}, so there is nothing to continue.")
+        elif not result.pairs:
+            yield Finding(
+                "no pairs",
+                f"Unsettled: no pair is complete. The first look takes about {self.plan.expected_calls:,} calls.",
+            )
+        else:
+            yield Finding(
+                "verdict",
+                f"{result.verdict.capitalize()}: the final score changes by {reading.score} on the "
+                f"{counted(result.affected, 'affected conversation')}, from {counted(result.pairs, 'pair')}.",
+            )
+            assumption = ", assuming that those which never met the change are unaffected"
+            yield Finding(
+                "whole run",
+                f"Over all {len(self.recorded):,} conversations that is {result.whole_run}"
+                f"{assumption * bool(self._unaffected)}."
+                + " --check N tests that on N of them."
+                * bool(self._unaffected and not result.check),
+            )
+            cost = f" and cost by {reading.cost:+.4f} dollars" if reading.cost else ""
+            yield Finding("spending", f"Per affected conversation, calls change by {reading.calls:+.1f}{cost}.")
+        if result.check:
+            meaning = "agrees with" if result.check.agrees else "contradicts"
+            advice = "" if result.check.agrees else " Run both configs in full and compare them."
+            yield Finding(
+                "check",
+                f"On {counted(result.check.pairs, 'unaffected conversation')} run again in both arms, the difference "
+                f"is {result.check}, which {meaning} the whole-run figure's assumption.{advice}",
+            )
+        if result.verdict == Verdict.UNSETTLED and self._is_negligible(reading.score):
+            yield Finding("negligible", f"Any effect is under {self.margin:g} points, so more calls would be wasted.")
+        if result.to_settle:
+            yield Finding("to settle", _advice(result.to_settle))
+
+
+def failure_findings(problems: list[str]) -> list[Finding]:
+    """The commonest reasons for which conversations have no score."""
+    return [
+        Finding("failed", f"{counted(count, 'conversation')} left out: {problem}")
+        for problem, count in Counter(problems).most_common(3)
+    ]
+
+
+def _advice(needs: ToSettle) -> str:
+    ways = [f"this command with --repeats {needs.repeats} --max-calls {needs.max_calls}"] if needs.repeats else []
+    ways += [f"a run of about {needs.questions:,} questions"] if needs.questions else []
+    if not ways:
+        return "One question cannot settle it, however often it is repeated. Add questions to the run."
+    return f"If the true difference is {needs.difference:+.2f}, settling it would take {', or '.join(ways)}."
+
+
+def _rounded_up(number: float) -> int:
+    """To two significant digits, since these are estimates."""
+    step = 10 ** max(0, len(str(int(number))) - 2)
+    return math.ceil(number / step) * step
