@@ -170,6 +170,13 @@ def test_conversations_on_lines_keep_their_ids_outcomes_and_texts(tmp_path):
     assert speakers(read_log(path, options=ReadOptions(case_key="topic"))) == {"t": "a a", "u": "a"}
 
 
+def test_a_thread_is_cut_after_a_final_answer_or_on_request(tmp_path):
+    thread = [{"source": source, "content": "x"} for source in ("user", "a", "COMPLETE", "user", "b", "user", "c")]
+    path = write(tmp_path / "r.json", {"messages": thread})
+    assert speakers(read_log(path)) == {"r#1": "a COMPLETE", "r#2": "b c"}
+    assert len(speakers(read_log(path, options=ReadOptions(case_key="trace")))) == 3
+
+
 def test_one_message_on_each_line(tmp_path):
     lines = [said("assistant", name, thread_id=thread) for name, thread in zip("abcd", "1212", strict=True)]
     assert speakers(read_log(write(tmp_path / "m.jsonl", *lines))) == {"1": "a c", "2": "b d"}

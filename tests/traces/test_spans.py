@@ -103,6 +103,17 @@ def test_the_case_key(read):
         read(*spans, case_key="tikket")
 
 
+def test_autogens_trace_per_turn_is_joined_by_team_and_cut_by_task(read):
+    team, spans = "0" * 36, []
+    for n, role in enumerate(["start", "a", "b", "start", "b"], 1):
+        if role == "start":
+            spans.append(span(1, 0, n, n, f"autogen send SelectorGroupChatManager_{team}", trace=n))
+        else:
+            marks = {"gen_ai.system": "autogen", "gen_ai.agent.id": f"{role}_{team}/{team}"}
+            spans += [span(1, 0, n, n + 1, "autogen process", trace=n), agent(2, 1, n, n + 1, role, marks, trace=n)]
+    assert order(read(*spans)) == ["a b", "b"]
+
+
 def test_one_trace_may_hold_several_conversations(read):
     spans = [
         span(1, 0, 0, 9),

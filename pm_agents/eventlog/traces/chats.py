@@ -105,7 +105,8 @@ class ChatStore:
         messages.mark_ag2_task(said, key)
         if case is not None:  # What a message says about itself is not about the conversation.
             about = {key: about.get(key) for column in (c.CATEGORY, c.QUESTION) for key in self._keys[column]}
-        self._add(messages.turns_of(said, self.skipped, self.options.text), said, about, case)
+        for task in messages.tasks(said, at_every_user_message=self.options.case_key == "trace"):
+            self._add(messages.turns_of(task, self.skipped, self.options.text), task, about, case)
 
     def _add(self, turns: list[Turn], said: list[Message], about: dict[str, Any], case: str | None) -> None:
         if not turns:

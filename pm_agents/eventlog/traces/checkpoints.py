@@ -83,7 +83,7 @@ def turns_of(history: list[Checkpoint], skipped: Counter[str], text: bool) -> li
             if message.kind == messages.SPEECH:
                 by_id = (turn for turn in step if message.fields.get("id") in before.written.get(turn.role, ()))
                 turn = next(by_id, None) or next((turn for turn in step if turn.role == message.speaker), step[0])
-                messages.spend(turn, message)
+                message.add_to(turn)
                 turn.message = (message.text or turn.message) if text else None
     skipped["nodes that had not run when the history was saved"] += len(history[-1].nodes)
     return turns

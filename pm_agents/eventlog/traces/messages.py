@@ -19,6 +19,7 @@ from pm_agents.eventlog.traces.values import (
     refusal,
     usage,
 )
+from pm_agents.roles import COMPLETE
 
 LIST_KEYS = ("messages", "history", "chat_history", "message_thread")
 
@@ -28,6 +29,7 @@ SPEECH, TASK, SIDE, TOOL, SETUP = "speech", "task", "side", "tool", "setup"
 _SPEAKER_KEYS = ("source", "name", "agent", "agent_name", "speaker", "sender", "author", "from")
 _CONTENT_KEYS = ("content", "text", "message", "parts", "value")
 _TELLING_PAIRS = ({"lc", "kwargs"}, {"type", "data"}, {"type", "content"}, {"role", "name"}, {"from", "value"})
+_FLAT_USAGE = ("input_tokens", "output_tokens", "prompt_tokens", "completion_tokens")
 _TIME_KEYS = ("created_at", "timestamp")
 _ROLES = {
     **dict.fromkeys(("system", "developer", "remove"), SETUP),
@@ -47,6 +49,16 @@ class Message(msgspec.Struct):
     """The chat role in lower case, which in AG2 depends on whose view of the chat was saved."""
     time: int | None
     fields: dict[str, Any]
+    tokens: tuple[int | None, int | None]
+    cost: float | None
+    model: str | None
+    score: float | None
+
+    def add_to(self, turn: Turn) -> None:
+        """Add the tokens and the cost to a turn, which also takes over the model and the score."""
+        turn.spend(*self.tokens, self.cost)
+        turn.model = self.model or turn.model
+        turn.score = turn.score if self.score is None else self.score
 
     @property
     def text(self) -> str | None:
@@ -80,8 +92,18 @@ def parse(item: Any, speaker_key: str | None = None) -> Message:
     if not (speaker or role):
         raise MalformedError(f"the message names no speaker (looked for role, {', '.join(_SPEAKER_KEYS)})")
     moment = first(fields, _TIME_KEYS)
+    about = mapping(fields.get("response_metadata"))
+    counts = first(fields, ("models_usage", "usage_metadata", "usage")) or about.get("token_usage")
     message = Message(
-        SPEECH, speaker, role.lower(), None if moment is None else nanoseconds(moment, "the time"), fields
+        SPEECH,
+        speaker,
+        role.lower(),
+        None if moment is None else nanoseconds(moment, "the time"),
+        fields,
+        usage(counts or {key: fields[key] for key in _FLAT_USAGE if key in fields}),
+        number(fields.get("cost"), "cost"),
+        label(first(about, ("model_name", "model")) or fields.get("model")),
+        grade(fields["score"]) if "score" in fields else None,
     )
     by_role = _ROLES.get(message.role)
     if kind.endswith("Event"):
@@ -104,7 +126,6 @@ def parse_all(items: list[Any], speaker_key: str | None) -> list[Message]:
     for index, item in enumerate(items):
         try:
             messages.append(parse(item, speaker_key))
-            spend(Turn(""), messages[-1])
         except MalformedError as error:
             raise MalformedError.at(f"[{index}]", error) from None
     return messages
@@ -120,19 +141,18 @@ def mark_ag2_task(messages: list[Message], key: str | None) -> None:
         spoken[0].kind = TASK
 
 
-def spend(turn: Turn, message: Message) -> None:
-    """Add a message's tokens and cost to a turn, and take over its model and its score."""
-    fields = message.fields
-    about = mapping(fields.get("response_metadata"))
-    counts = first(fields, ("models_usage", "usage_metadata", "usage")) or about.get("token_usage") or fields
-    turn.spend(*usage(counts if counts is not fields else _flat_usage(fields)), number(fields.get("cost"), "cost"))
-    turn.model = label(first(about, ("model_name", "model")) or fields.get("model")) or turn.model
-    if (score := grade(fields.get("score"))) is not None:
-        turn.score = score
-
-
-def _flat_usage(fields: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in fields.items() if key.endswith("_tokens")}
+def tasks(messages: list[Message], *, at_every_user_message: bool) -> list[list[Message]]:
+    """Cut a thread where the user speaks after a final answer, or with the flag, after any agent."""
+    parts: list[list[Message]] = [[]]
+    ended = False
+    for message in messages:
+        if ended and message.kind == TASK:
+            parts.append([])
+            ended = False
+        elif message.kind == SPEECH:
+            ended = at_every_user_message or message.speaker == COMPLETE
+        parts[-1].append(message)
+    return parts
 
 
 def turns_of(messages: list[Message], skipped: Counter[str], text: bool) -> list[Turn]:
@@ -148,13 +168,13 @@ def turns_of(messages: list[Message], skipped: Counter[str], text: bool) -> list
             if message.fields["type"] == "SelectSpeakerEvent" and isinstance(message.fields.get("content"), list):
                 chosen, since, first_chosen = list(message.fields["content"]), message.time, len(turns)
             else:
-                spend(turn := working.setdefault(speaker, Turn(speaker, since)), message)
+                message.add_to(turn := working.setdefault(speaker, Turn(speaker, since)))
                 turn.end = message.time
         elif message.kind == SPEECH:
             if not (looping and turns[-1].role == speaker):
                 turns.append(working.pop(speaker, Turn(speaker, since)))
             turn, tools = turns[-1], message.tools
-            spend(turn, message)
+            message.add_to(turn)
             turn.end, looping = message.time, bool(tools)
             turn.message = (message.text or turn.message) if text else None
             receiver = next((t.removeprefix("transfer_to_") for t in tools if t.startswith("transfer_to_")), receiver)
