@@ -16,6 +16,8 @@ VECTOR_TYPE = "<f2"
 class Index:
     def __init__(self, skills: Sequence[Skill]) -> None:
         self.skills = skills
+        self.usual_matches: dict[int, tuple[float, float]] = {}
+        """What `acceptance` has worked out so far, by skill."""
         self.texts = TextIndex(
             [[f"{text} {skill.keywords}" for text in skill.examples.texts or [""]] for skill in skills]
         )

@@ -1,8 +1,9 @@
 """Text similarity that needs no model: the cosine between sets of character n-grams, weighted by rarity."""
 
+import math
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -31,8 +32,11 @@ class TextIndex:
             (np.repeat(1 / sizes, sizes).astype("f"), np.arange(sizes.sum()), np.r_[0, sizes.cumsum()])
         )
         vectors = _unit_rows(grams)
+        self._groups, self._sum_lengths = groups, np.ones(len(groups))
         if len(groups) < sizes.sum():
-            vectors = _unit_rows(means @ vectors)
+            vectors = means @ vectors
+            self._sum_lengths = sizes * _lengths(vectors)
+            vectors = _unit_rows(vectors)
         self._by_gram = vectors.T.tocsr()
         # Short texts, and those made of everyone's words, resemble any request. They need a closer match.
         length = means @ np.diff(grams.indptr) + 1
@@ -42,10 +46,21 @@ class TextIndex:
 
     def similarity(self, text: str) -> np.ndarray:
         """For each group, from 0 (nothing in common) to 1 (the same text): about the square root of the cosine."""
+        return self._cosines(text) ** self._exponents
+
+    def held_out(self, group: int, count: int) -> Iterator[np.ndarray]:
+        """The similarities of the group's first `count` texts, each as though the group did not hold it."""
+        whole = self._sum_lengths[group]
+        for text in self._groups[group][:count]:
+            cosines = self._cosines(text)
+            shared = cosines[group] * whole
+            cosines[group] = (shared - 1) / math.sqrt(max(whole**2 - 2 * shared + 1, 1e-9))
+            yield cosines.clip(0, 1) ** self._exponents
+
+    def _cosines(self, text: str) -> np.ndarray:
         grams = np.unique(_ngrams([text])[1])
         weights = self._rarity[grams]
-        cosines = weights @ self._by_gram[grams] / max(float(np.linalg.norm(weights)), 1e-9)
-        return np.minimum(cosines, 1.0) ** self._exponents
+        return np.minimum(weights @ self._by_gram[grams] / max(float(np.linalg.norm(weights)), 1e-9), 1.0)
 
 
 def ngram_sets(texts: Sequence[str]) -> sparse.csr_array:
@@ -80,6 +95,10 @@ def _ngrams(texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
     return np.concatenate(rows), np.concatenate(columns)
 
 
+def _lengths(matrix: sparse.csr_array) -> np.ndarray:
+    return np.sqrt(matrix.power(2).sum(axis=1))
+
+
 def _unit_rows(matrix: sparse.csr_array) -> sparse.csr_array:
-    matrix.data /= np.repeat(np.sqrt(matrix.power(2).sum(axis=1)), np.diff(matrix.indptr))
+    matrix.data /= np.repeat(_lengths(matrix), np.diff(matrix.indptr))
     return matrix

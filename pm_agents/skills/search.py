@@ -8,6 +8,7 @@ import numpy as np
 
 from pm_agents.errors import did_you_mean
 from pm_agents.records import Record
+from pm_agents.skills.acceptance import ALWAYS_ENOUGH, RIVALS, background, threshold_for
 from pm_agents.skills.index import Index
 from pm_agents.skills.plans import Alignment, SkillError
 from pm_agents.skills.queries import Query
@@ -17,11 +18,6 @@ Method = Literal["fusion", "text", "conformance", "two-stage"]
 WEIGHTS = {"text": 50.0, "overlap": 7.0, "fitness": 7.0}
 EMBEDDING_WEIGHTS = {"text": 36.0, "embedding": 12.0, "overlap": 6.0, "fitness": 8.0}
 """What a signal's full range adds to the log odds of a skill. `benchmarks/skills.py` fits and cross-validates them."""
-
-_RIVALS = 9
-_MARGIN = {"text": 0.35, "embedding": 0.65, "overlap": 0.8, "fitness": 0.8}
-_LEAST = {"text": 0.28, "embedding": 0.3, "overlap": 0.55, "fitness": 0.55}
-_ALWAYS_ENOUGH = 0.8
 
 
 @dataclass(frozen=True)
@@ -71,18 +67,20 @@ class Search:
         plan = index.spelled(query.plan)
         signals = self.signals(index, query)
         if not signals:
-            return Found(query.id, (), False, _ALWAYS_ENOUGH, plan)
+            return Found(query.id, (), False, ALWAYS_ENOUGH, plan)
         shares, sharpness = self._shares(signals)
-        count = min(max(top, _RIVALS + 1), len(index.skills))
+        count = min(max(top, RIVALS + 1), len(index.skills))
         if self.method == "two-stage":
             count = min(max(self.k, count), len(index.skills))
         best, similarity = _best(index, plan, signals, shares, count)
-        threshold = _threshold(similarity, shares, len(index.skills)) if self.threshold is None else self.threshold
+        threshold = (
+            threshold_for(index, int(best[0]), similarity[1:], shares) if self.threshold is None else self.threshold
+        )
         scores = similarity
         if self.method == "fusion":
             # No skill at all is one more candidate, which stands at the threshold.
             odds = np.exp(sharpness * (similarity - threshold))
-            scores = odds / (1 + odds[: _RIVALS + 1].sum())
+            scores = odds / (1 + odds[: RIVALS + 1].sum())
         elif self.method == "two-stage":
             fitness = np.array([index.skills[number].checker.fitness(plan) for number in best[: self.k]])
             order = np.argsort(-fitness, kind="stable")
@@ -135,7 +133,7 @@ class Search:
         sharpness = sum(weights.values())
         if "overlap" in signals:
             # A plan says more where few skills have its steps.
-            boost = 1 + 4 * max(0.0, 0.5 - _background(-np.sort(-signals["overlap"])))
+            boost = 1 + 4 * max(0.0, 0.5 - background(np.sort(signals["overlap"])[-2::-1]))
             weights.update(overlap=boost * weights["overlap"], fitness=boost * weights["fitness"])
         return {name: weight / sum(weights.values()) for name, weight in weights.items()}, sharpness
 
@@ -155,15 +153,3 @@ def _best(
         signals["fitness"][pending] = [index.skills[number].checker.fitness(plan) for number in pending.tolist()]
         aligned[pending] = True
         width += width // 2 + 1
-
-
-def _background(descending: np.ndarray) -> float:
-    """How well a wrong skill can do: the mean of the runners-up. A lone one may be a twin, and counts half."""
-    rivals = descending[1 : _RIVALS + 1]
-    return float(rivals.sum()) / max(len(rivals), 2)
-
-
-def _threshold(descending: np.ndarray, shares: Mapping[str, float], size: int) -> float:
-    """The best match must stand out from the runners-up. In a large library these crowd closer behind it."""
-    margin, least = (sum(share * by[name] for name, share in shares.items()) for by in (_MARGIN, _LEAST))
-    return min(max(_background(descending) + margin * max(size, 10) ** -0.25, least), _ALWAYS_ENOUGH)
