@@ -124,6 +124,8 @@ class Cells:
         values = _tidy(values)
         if values.dropna().str.fullmatch(r"[0-9]+(?:[.,][0-9]+)?(?:[eE]\+?[0-9]+)?").all():
             return self._counted_times(column)
+        if (cut := values.str.fullmatch(r"[0-9]{1,2}:[0-9]{2}[.,][0-9]")).any():
+            self.refuse(column, cut, "has lost its date and hour. Format it as yyyy-mm-dd hh:mm:ss and save again.")
         times = _spelt_times(self._year_first(column, values, day_first))
         if (bad := times.isna() & values.notna()).any():
             self.refuse(column, bad, "is not a date and time. Write it like 2026-03-01T09:30:00Z.")
@@ -223,11 +225,11 @@ def series(values: pa.ChunkedArray) -> pd.Series:
     if pa.types.is_dictionary(values.type):
         values = values.cast(values.type.value_type)
     gaps = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()} if values.null_count else {}
-    return values.to_pandas(types_mapper=gaps.get)
+    return values.to_pandas(types_mapper=gaps.get).copy()  # Arrow's own memory is read-only.
 
 
 def _cast(values: pd.Series, kind: pa.DataType) -> pd.Series:
-    return cast(pa.array(values), kind).to_pandas().set_axis(values.index)
+    return series(cast(pa.array(values), kind)).set_axis(values.index)
 
 
 def _tidy(values: pd.Series) -> pd.Series:

@@ -77,8 +77,11 @@ def parse_sheet(
             if (cells := _unguarded(column, trim=name_key(name) not in kept)).null_count < len(cells) or title.strip()
         }
     )
-    if (empty := frame.isna().all(axis=1)).any():
-        frame = frame[~empty]
+    unused = frame.isna().all(axis=1)
+    if frame.shape[1] > 1 and (frame.iloc[:, 0].str.removeprefix("\ufeff") == frame.columns[0]).any():
+        unused |= frame.iloc[:, 1:].eq(frame.columns[1:]).all(axis=1)  # The header again, where files were joined.
+    if unused.any():
+        frame = frame[~unused]
     return Cells(frame, place, lambda row: f"line {next(islice(records(), row, None))[0]}", error, separator == ";")
 
 

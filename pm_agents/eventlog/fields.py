@@ -75,8 +75,8 @@ def table_from(cells: Cells, run: str, options: ReadOptions) -> pd.DataFrame:
         raise LogError(f"{cells.place}: the log has no events.")
     chosen = chosen_columns(options)
     sources = _match(cells, chosen)
-    if c.TIME in sources and c.TIME not in chosen:
-        cells = _with_date(cells, sources[c.TIME])
+    for field in sources.keys() & c.TIMES:
+        cells = _with_date(cells, sources[field])
     events = {}
     for field, column in list(sources.items()):
         try:
@@ -88,8 +88,12 @@ def table_from(cells: Cells, run: str, options: ReadOptions) -> pd.DataFrame:
             # Other tools use names such as `cost` and `step` for other things.
             log.warning("%s The column is kept as source_%s, and is not analysed.", error, NAMES[field][0])
             events[f"source_{NAMES[field][0]}"] = cells.frame[column]
-    if c.QUESTION in events and sources[c.QUESTION] not in (c.QUESTION, sources[c.CASE]):
+    if c.QUESTION in events and sources[c.QUESTION] != c.QUESTION:
         _name_questions(events, options)
+        if sources[c.CASE] == sources[c.QUESTION]:
+            events[c.CASE] = events[c.QUESTION]
+    if c.DURATION not in events and (latency := cells.find("duration ms", "latency ms")):
+        events[c.DURATION] = cells.numbers(latency) / 1000
     if c.STEP in events and not events.keys() & {c.TURN, *c.TIMES}:
         events[c.TURN] = events[c.STEP]
     for column in cells.frame.columns.difference(list(sources.values()), sort=False):

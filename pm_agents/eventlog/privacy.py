@@ -13,7 +13,7 @@ _WORDS = re.compile(
     r"|summary|transcript|utterance|instruction|argument|arg|payload|observation|reference|description|error)s?"
 )
 _NAMES_A_THING = re.compile(r"id|type|kind|status|code|category|model|role")
-_PROSE = r"[\r\n]|.{80}|(?:\S+\s+){7}\S"
+_PROSE = r"[\r\n。！？]|.{80}|(?:\S+\s+){7}\S|\s\S+\s\S+[.!?]$"
 
 
 def private_columns(table: pd.DataFrame) -> list[str]:

@@ -46,12 +46,12 @@ def _read_path(path: Path, options: ReadOptions) -> list[tuple[Path, pd.DataFram
         if not path.exists():
             near = [item.name for item in path.parent.glob("*")]
             raise LogError(f"{path}: no such file or folder. {did_you_mean(path.name, near) if near else ''}".strip())
+        if agents_sna.holds_agents_sna(path):
+            return [(path, table) for table in agents_sna.read_agents_sna(path, options)]
         if path.is_dir() and _is_run_folder(path):
             from pm_agents.eventlog.runs.read import read_run
 
             return [(path, read_run(path, options))]
-        if agents_sna.holds_agents_sna(path):
-            return [(path, table) for table in agents_sna.read_agents_sna(path, options)]
         return _read_folder(path, options) if path.is_dir() else [(path, _read_file(path, options))]
     except OSError as error:
         raise LogError(f"{error.filename or path}: {error.strerror}.") from error

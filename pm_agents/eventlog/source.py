@@ -10,7 +10,7 @@ from pm_agents.errors import LogError
 from pm_agents.files import decode
 
 MAX_LOG_BYTES = 16 * 2**30
-"""For XES, which is read in pieces."""
+"""For XML and Parquet, which are read in pieces."""
 MAX_WHOLE_BYTES = 4 * 2**30
 """For the formats that are read whole."""
 MAX_EXPANSION = 400

@@ -17,12 +17,12 @@ from pm_agents.eventlog import columns as c
 from pm_agents.eventlog.fields import NAMES, spellings
 from pm_agents.eventlog.options import ReadOptions
 from pm_agents.eventlog.order import changes
-from pm_agents.eventlog.source import head, whole_text
+from pm_agents.eventlog.source import MAX_LOG_BYTES, head, whole_text
 from pm_agents.files import decode
 from pm_agents.roles import COMPLETE, START
 from pm_agents.sheets import find_header, parse_sheet
 
-MAX_EVENTS = 200_000_000
+MAX_EVENTS = 100_000_000
 
 log = logging.getLogger("pm_agents")
 
@@ -52,8 +52,9 @@ def parquet_header(path: Path) -> list[str]:
 
 def parquet_cells(path: Path) -> Cells:
     with _parquet(path) as file:
-        if file.metadata.num_rows > MAX_EVENTS:
-            raise LogError(f"{path}: more than the limit of {MAX_EVENTS:,} events.")
+        unpacked = sum(file.metadata.row_group(group).total_byte_size for group in range(file.num_row_groups))
+        if file.metadata.num_rows > MAX_EVENTS or unpacked > MAX_LOG_BYTES:
+            raise LogError(f"{path}: past the limit of {MAX_EVENTS:,} events or {MAX_LOG_BYTES >> 30} GiB unpacked.")
         # Column by column, so that the file is never in memory twice.
         columns = {name: series(file.read([name]).column(0)) for name in parquet_header(path)}
     return Cells(pd.DataFrame(columns, copy=False), str(path))

@@ -118,3 +118,23 @@ def test_outcomes_as_words(read):
 def test_no_row_is_dropped_silently(read, rows, message):
     with pytest.raises(LogError, match=message):
         read(f"case,activity,score\n{rows}")
+
+
+def test_files_that_were_joined_with_their_headers(read):
+    pd.testing.assert_frame_equal(read(CLEAN.replace("NA,", CLEAN.splitlines()[0] + "\nNA,")), read(CLEAN))
+
+
+def test_times_that_a_spreadsheet_cut_to_minutes_and_seconds(read):
+    with pytest.raises(LogError, match=r"line 2: timestamp '05:12.3' has lost its date and hour"):
+        read("case,activity,timestamp\nq,a,05:12.3\n")
+
+
+def test_durations_from_clock_times_or_milliseconds(read):
+    assert read("case,agent,date,start,end\nq,a,2026-01-01,10:00,10:02\n")[c.DURATION].tolist() == [120]
+    assert read("case,agent,Latency (ms)\nq,a,1500\n")[c.DURATION].tolist() == [1.5]
+
+
+def test_a_question_in_words_names_its_case_by_a_digest(read):
+    table = read("question,agent\nWho is ill?,a\nWho is well?,a\n")
+    assert table[c.CASE].str.fullmatch("q-[0-9a-f]{12}").all()
+    assert table[c.CASE].is_unique

@@ -114,3 +114,11 @@ def test_run_folders(cli, tmp_path):
     assert "What is a trace?" in (tmp_path / "talk.md").read_text()
     assert "takes one folder" in cli("export", "runs/first/log.xes", "--as", "transcript", "-o", "talk.md").stderr
     assert "would be replaced" in cli("export", "runs/first", "-o", tmp_path / "runs/first" / HEADER).stderr
+
+
+@pytest.mark.parametrize("ending", [".xes", ".csv", ".parquet", ".sqlite"])
+def test_a_table_can_be_edited(tmp_path, ending):
+    table = read_log(write_log(TABLE, tmp_path / f"log{ending}"))
+    for name in table:
+        table.loc[0, name] = table.loc[5, name]
+    assert table.loc[0].tolist() == TABLE.loc[5].tolist()
