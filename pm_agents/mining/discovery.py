@@ -36,22 +36,26 @@ def discover_table(
     # A filter must not change the scale: a hard category that never scores above 5 is still out of 10.
     scales = {name: scale or infer_scale(rows) for name, rows in split_runs(table)}
     runs = [
-        _discover_run(rows, scales[name], config, edge_score, filters.min_count)
+        _thinned(_discover_run(rows, scales[name], config, edge_score), filters.min_count)
         for name, rows in split_runs(filters.apply(table))
     ]
     return Discovery(runs, edge_score, filters.describe())
 
 
-def _discover_run(
-    table: pd.DataFrame, scale: Scale, config: Config | None, edge_score: EdgeScore, min_count: int
-) -> RunDiscovery:
+def _thinned(run: RunDiscovery, min_count: int) -> RunDiscovery:
+    roles, models = (
+        [edge for edge in edges if edge.count >= min_count] for edges in (run.handoffs, run.model_handoffs)
+    )
+    return replace(run, handoffs=roles, model_handoffs=models, hidden_handoffs=len(run.handoffs) - len(roles))
+
+
+def _discover_run(table: pd.DataFrame, scale: Scale, config: Config | None, edge_score: EdgeScore) -> RunDiscovery:
     trend = turn_trend(table, scale)
     run = CodedRun(table)
     scores, spending = Scores(run, scale), Spending(run)
     roles = network(scores, spending, run.roles, edge_score)
     models = network(scores, spending, Labels.of(table[c.MODEL]), edge_score)
     in_order = sorted(roles.nodes, key=lambda role: (role == COMPLETE) - (role == START))
-    shown = [handoff for handoff in roles.handoffs if handoff.count >= min_count]
     result = RunDiscovery(
         name=run.name,
         cases=run.case_count,
@@ -64,10 +68,10 @@ def _discover_run(
         final=Estimate(**by_group(scores.of_finals(np.zeros(run.case_count, np.int32), 1))[0]),
         handoffs_per_case=patterns.handoffs_per_case(run),
         roles=[RoleStats(role, **roles.nodes[role]) for role in in_order],
-        handoffs=shown,
-        hidden_handoffs=len(roles.handoffs) - len(shown),
+        handoffs=roles.handoffs,
+        hidden_handoffs=0,
         models=[ModelStats(model, **figures) for model, figures in models.nodes.items()],
-        model_handoffs=[handoff for handoff in models.handoffs if handoff.count >= min_count],
+        model_handoffs=models.handoffs,
         categories=patterns.categories(scores),
         variant_count=len(run.variants.counts),
         variants=patterns.top_variants(run),

@@ -13,6 +13,8 @@ from pm_agents.mining.spending import Spending
 
 _BATCH_EVENTS = 200_000
 """pm4py builds a list of every pair that it counts, so it gets the variants in batches of about this size."""
+_MAX_SOURCES = 250
+"""In a larger network, betweenness is estimated from the paths that start at this many nodes."""
 
 
 @dataclass(frozen=True)
@@ -103,7 +105,7 @@ def _centralities(graph: Any) -> Columns:
     measures = {
         "in_degree": nx.in_degree_centrality(graph),
         "out_degree": nx.out_degree_centrality(graph),
-        "betweenness": nx.betweenness_centrality(graph),
+        "betweenness": nx.betweenness_centrality(graph, k=_MAX_SOURCES if len(graph) > _MAX_SOURCES else None, seed=0),
         "pagerank": nx.pagerank(graph, max_iter=1000),
     }
     return {name: np.array([values[node] for node in graph], dtype=float) for name, values in measures.items()}

@@ -8,11 +8,14 @@ import numpy as np
 import pandas as pd
 
 from pm_agents.config import Config
+from pm_agents.eventlog import columns as c
 from pm_agents.mining.coded import CodedRun
 from pm_agents.roles import COMPLETE, START
 
 MAX_WORK = 3_000_000
 """The miner's time grows with the variants' events times the square of the roles. This much takes seconds at worst."""
+MAX_ROLES = 250
+"""Even the directly-follows form takes time that grows with the cube of the roles."""
 
 
 @dataclass(frozen=True)
@@ -27,12 +30,16 @@ def process_model(table: pd.DataFrame) -> ProcessModel:
     """One run's model, from its distinct variants. Every conversation fits it, unless they are too many and varied.
 
     Past `MAX_WORK` the miner's directly-follows form takes over, whose time does not depend on the size of the log.
+    Past `MAX_ROLES` the model is that of the most frequent roles.
     """
     from pm4py.algo.discovery.inductive import algorithm as miner
     from pm4py.algo.discovery.inductive.dtypes.im_ds import IMDataStructureUVCL
     from pm4py.algo.discovery.inductive.variants.im import IMUVCL
     from pm4py.objects.process_tree.utils import generic
 
+    if len(roles := table[c.ROLE].value_counts()) > MAX_ROLES:
+        model = process_model(table[table[c.ROLE].isin(roles.index[:MAX_ROLES])].reset_index(drop=True))
+        return ProcessModel(model.tree, f"{model.method}; the {MAX_ROLES} most frequent of {len(roles):,} roles")
     run = CodedRun(table)
     variants, names = run.variants, run.roles.names
     if variants.lengths.sum() * len(names) ** 2 > MAX_WORK:

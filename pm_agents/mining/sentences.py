@@ -190,7 +190,7 @@ def _shape(run: RunDiscovery, agents: list[RoleStats]) -> Finding:
         return Finding("shape", "No agent spoke in any conversation, so there is no handoff between agents.")
     text = (
         f"The run has {counted(len(agents), 'role')} and "
-        f"{counted(len(run.handoffs) + run.hidden_handoffs, 'distinct handoff')} (density {run.density:.2f}). Its "
+        f"{counted(len(run.handoffs), 'distinct handoff')} (density {run.density:.2f}). Its "
         f"conversations average {sum(role.count for role in agents) / run.cases:,.1f} agent turns and take "
         f"{counted(run.variant_count, 'path')}."
     )

@@ -24,6 +24,12 @@ def test_a_tangled_log_is_mined_from_its_graph():
     assert {leaf.label for leaf in get_leaves(model.tree)} >= set(names)
 
 
+def test_a_model_of_very_many_roles_keeps_the_frequent_ones(monkeypatch):
+    monkeypatch.setattr("pm_agents.mining.process_model.MAX_ROLES", 2)
+    model = process_model(log_of(q1="a x b", q2="a y b"))
+    assert (str(model.tree), model.method) == ("->( 'a', 'b' )", "Inductive Miner; the 2 most frequent of 4 roles")
+
+
 def test_the_files_open_in_pm4py_whatever_the_roles_are_called(tmp_path):
     table = log_of(q1="START a b COMPLETE", q2="START b COMPLETE")
     table[c.ROLE] = table[c.ROLE].replace({"a": '<a & "ä">\x01', "b": "审核"})
