@@ -102,7 +102,7 @@ def _is_log(path: Path, options: ReadOptions, depth: int = 0) -> bool:
 def _read_file(path: Path, options: ReadOptions) -> pd.DataFrame:
     kind, run = source.kind_of(path), source.stem(path)
     if kind == source.CSV and not _is_langfuse(tabular.csv_header(path, options)):
-        return tabular.as_typed_by_hand(table_from(tabular.csv_cells(path, options), run, options), path)
+        return tabular.read_csv(path, run, options)
     if kind == source.PARQUET and not _is_langfuse(tabular.parquet_header(path)):
         return table_from(tabular.parquet_cells(path), run, options)
     if kind == source.XML and not source.is_ocel_xml(path):

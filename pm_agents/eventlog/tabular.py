@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,7 @@ import pyarrow as pa
 from pm_agents.cells import Cells, name_key, series, unique_names
 from pm_agents.errors import LogError
 from pm_agents.eventlog import columns as c
-from pm_agents.eventlog.fields import NAMES, spellings
+from pm_agents.eventlog.fields import NAMES, spellings, table_from
 from pm_agents.eventlog.options import ReadOptions
 from pm_agents.eventlog.order import changes
 from pm_agents.eventlog.source import MAX_LOG_BYTES, head, whole_text
@@ -37,12 +38,17 @@ def names_a_role(path: Path, options: ReadOptions) -> bool:
     return not {name_key(name) for name in names}.isdisjoint(map(name_key, csv_header(path, options)))
 
 
-def csv_cells(path: Path, options: ReadOptions) -> Cells:
+def read_csv(path: Path, run: str, options: ReadOptions) -> pd.DataFrame:
     texts = spellings(c.PRIVATE_TEXT)
     cells = parse_sheet(whole_text(path), str(path), expect=_expected(options), verbatim=texts, error=LogError)
     if "column 1" in cells.frame and cells.frame["column 1"].str.isdigit().all():
-        return replace(cells, frame=cells.frame.drop(columns="column 1"))  # The row numbers that pandas and R write.
-    return cells
+        cells = replace(cells, frame=cells.frame.drop(columns="column 1"))  # The row numbers that pandas and R write.
+    table = table_from(cells, run, options)
+    for name in table.columns.difference(list(NAMES)):
+        if table[name].dtype == "str":
+            table[name] = _numbers_if_exact(table[name])
+    # A file with all of the table's own columns is an export, whose spellings are exact.
+    return table if set(c.ALWAYS) <= set(cells.frame) else _with_one_spelling(table, path)
 
 
 def parquet_header(path: Path) -> list[str]:
@@ -66,10 +72,18 @@ def frame_cells(frame: pd.DataFrame) -> Cells:
     return Cells(frame.set_axis(unique_names(map(str, frame.columns)), axis=1), "the data frame")
 
 
-def as_typed_by_hand(table: pd.DataFrame, place: Path) -> pd.DataFrame:
-    """Finish a table from CSV, where letter case is loose and every value is text."""
-    for name in table.columns.difference(list(NAMES)):
-        table[name] = _numbers_if_exact(table[name])
+def _with_one_spelling(table: pd.DataFrame, place: Path) -> pd.DataFrame:
+    """Join the labels that people type in several ways. Roles keep their letter case, as they do in a config."""
+    for name in (c.ROLE, c.MODEL, c.CATEGORY):
+        usual: dict[str, str] = {}
+        respelt = {}
+        for label in table[name].value_counts().index:
+            composed = normalize("NFC", label)
+            key = composed if name == c.ROLE else normalize("NFKC", label).casefold()
+            if usual.setdefault(key, composed) != label:
+                respelt[label] = usual[key]
+        if respelt:
+            table[name] = table[name].map(respelt).fillna(table[name]).astype("str")
     roles = table[c.ROLE].unique()
     opens = changes(table[c.CASE])
     for marker, at_the_end in ((START, opens), (COMPLETE, np.roll(opens, -1))):

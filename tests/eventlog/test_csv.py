@@ -138,3 +138,9 @@ def test_a_question_in_words_names_its_case_by_a_digest(read):
     table = read("question,agent\nWho is ill?,a\nWho is well?,a\n")
     assert table[c.CASE].str.fullmatch("q-[0-9a-f]{12}").all()
     assert table[c.CASE].is_unique
+
+
+def test_one_label_typed_in_several_ways(read, caplog):
+    table = read("case,agent,category\nq,é,MATHS\nq,e\u0301,maths\nr,É,maths\n")
+    assert table[[c.ROLE, c.CATEGORY]].to_numpy().tolist() == [["é", "maths"], ["é", "maths"], ["É", "maths"]]
+    assert "differ only in letter case: é, É" in caplog.text
