@@ -1,5 +1,6 @@
 """The options and the progress bar of every command that calls a model."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,6 +15,9 @@ from pm_agents.files import parse_json
 if TYPE_CHECKING:
     from pm_agents.eventlog.runs.entries import Usage
     from pm_agents.experiments.batch import OnProgress, Progress
+
+_SECONDS_BETWEEN_LINES = 10
+"""Where there is no terminal for a bar."""
 
 
 def _option(name: str, metavar: str, text: str, *, default: bool = False) -> Any:
@@ -85,7 +89,13 @@ def progress_bar(label: str) -> Iterator["OnProgress"]:
     bar = progress.Progress(label, *columns, "{task.description}", console=out, transient=True, redirect_stdout=False)
     task = bar.add_task("", total=None)
 
+    due = time.monotonic() + _SECONDS_BETWEEN_LINES
+
     def show(state: "Progress") -> None:
+        nonlocal due
+        if not out.is_terminal and time.monotonic() > due:
+            due = time.monotonic() + _SECONDS_BETWEEN_LINES
+            out.print(f"{label}: {state.done:,} of {state.total:,}. {spent(state.usage)}.")
         bar.update(task, completed=state.done, total=state.total, description=spent(state.usage))
 
     try:

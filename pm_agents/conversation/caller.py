@@ -1,7 +1,6 @@
 """Every model call passes through here: retries, shared pauses, concurrency and the budget."""
 
 import asyncio
-import logging
 import math
 import random
 import time
@@ -16,16 +15,18 @@ from pm_agents.conversation.model import (
     FatalCallError,
     Model,
     OnText,
+    OverloadError,
     PassingError,
     Reply,
     Request,
     UnreachableError,
 )
+from pm_agents.conversation.pace import Pace
 from pm_agents.errors import PmAgentsError
 from pm_agents.eventlog.runs.entries import FREE, Usage
 
 ATTEMPTS = 8
-FIRST_DELAY, LONGEST_DELAY, LONGEST_PAUSE = 0.25, 16.0, 120.0
+FIRST_DELAY, LONGEST_DELAY = 0.25, 8.0
 _ATTEMPTS_TO_CONNECT = 3
 _HEAD_START = 1.0
 """Seconds that the first call runs alone, so that a bad key or a refused parameter is met once."""
@@ -56,7 +57,7 @@ class Caller:
         """Everything spent through this caller, failed attempts included."""
         self._in_flight = 0
         self._waiting: list[asyncio.Future[None]] = []
-        self._paused_until = 0.0
+        self._pace = Pace(concurrency)
         self._alone_until: float | None = None
         self._answered = False
         self._dearest: float | None = None
@@ -72,16 +73,18 @@ class Caller:
             while (wait := self._wait(wasted)) > 0:
                 await self._sleep(wait)
             self._in_flight += 1
+            started = time.monotonic()
             try:
                 reply = await attempt()
             except CallError as error:
                 self.usage += error.usage + _ONE_CALL
                 wasted = error.usage = wasted + error.usage + _ONE_CALL
                 faults += not isinstance(error, AdaptedError)
-                delay = self._delay(error, faults)
+                delay = self._delay(error, faults, started)
             else:
                 self.usage += reply.usage
                 self._answered = True
+                self._pace.answered()
                 if reply.usage.cost is not None:
                     self._dearest = max(self._dearest or 0.0, reply.usage.cost)
                 if wasted is not FREE:
@@ -116,13 +119,13 @@ class Caller:
                 raise BudgetSpentError(f"the limit of ${limit.max_cost:g} is reached", wasted)
             if busy and (self._dearest is None or cost + (busy + 1) * self._dearest > limit.max_cost):
                 return math.inf
-        if busy >= self.concurrency:
+        if busy + 1 > self._pace.concurrency:
             return math.inf
         if not self._answered:
             self._alone_until = self._alone_until or time.monotonic() + _HEAD_START
             if busy:
-                return max(self._alone_until, self._paused_until) - time.monotonic()
-        return self._paused_until and self._paused_until - time.monotonic()
+                return max(self._alone_until, self._pace.paused_until) - time.monotonic()
+        return self._pace.paused_until and self._pace.paused_until - time.monotonic()
 
     async def _sleep(self, seconds: float) -> None:
         """Until a call ends, or for `seconds`."""
@@ -133,19 +136,18 @@ class Caller:
         while self._waiting:
             self._waiting.pop().set_result(None)
 
-    def _delay(self, error: CallError, faults: int) -> float:
+    def _delay(self, error: CallError, faults: int, started: float) -> float:
         """Seconds before the next attempt. Raises where there should be none."""
         if not isinstance(error, PassingError):
             raise error
+        if error.pause:
+            self._pace.pause(error.pause)
+        if isinstance(error, OverloadError):
+            self._pace.overloaded(error, started)
         if isinstance(error, UnreachableError) and faults >= (ATTEMPTS if self._answered else _ATTEMPTS_TO_CONNECT):
             raise FatalCallError(f"{error} Check --base-url, and that the server is running.", error.usage) from None
         if faults >= ATTEMPTS:
             raise CallError(f"{error} Gave up after {faults} attempts.", error.usage) from None
-        if error.pause:
-            pause = min(error.pause, LONGEST_PAUSE)
-            if pause >= 5 and self._paused_until < time.monotonic():
-                logging.getLogger("pm_agents").warning(f"The server asks for a pause: waiting {pause:.0f} s.")
-            self._paused_until = max(self._paused_until, time.monotonic() + pause)
         if isinstance(error, AdaptedError):
             return 0.0
         return min(FIRST_DELAY * 2 ** (faults - 1), LONGEST_DELAY) * random.uniform(0.75, 1)

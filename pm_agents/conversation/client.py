@@ -8,7 +8,7 @@ import ssl
 import uuid
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
@@ -21,19 +21,21 @@ from pm_agents.conversation.model import (
     AdaptedError,
     CallError,
     OnText,
+    OverloadError,
     PassingError,
     Prompt,
     Reply,
     Request,
     UnreachableError,
 )
-from pm_agents.conversation.options import ModelOptions
+from pm_agents.conversation.options import SECRET_NAME, ModelOptions
 from pm_agents.conversation.requests import Select
 from pm_agents.eventlog.runs.entries import Usage, digest
 
 MAX_REPLY_BYTES = 64 * 2**20
 _ABOUT_FORMAT = re.compile(r"response.format|json.(schema|object|mode)|structured output|grammar", re.IGNORECASE)
 _ABOUT_INPUT = re.compile(r"context|too long|too large|image|not found|not exist|valid model", re.IGNORECASE)
+_ABOUT_SYSTEM = re.compile(r"system\W* (role|message|prompt|instruction)|developer instruction", re.IGNORECASE)
 _log = logging.getLogger("pm_agents")
 
 
@@ -64,7 +66,8 @@ class Client:
     def __init__(self, options: ModelOptions, transport: httpx.AsyncBaseTransport | None = None) -> None:
         self._options, self._transport = options, transport
         key, self._query = options.key(), urlsplit(options.url).query
-        self._secrets = [text for text in (key, *dict(parse_qsl(self._query)).values()) if len(text) > 7]
+        in_query = [value for name, value in parse_qsl(self._query) if SECRET_NAME.search(name)]
+        self._secrets = sorted((text for text in (key, *in_query) if len(text) > 3), key=len, reverse=True)
         self._headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {key}"} if key else {})
         self._session = uuid.uuid4().hex
         self._refused: dict[str, frozenset[str]] = {}
@@ -122,6 +125,8 @@ class Client:
 
     def _body(self, request: Request, prompt: Prompt, refused: frozenset[str], *, stream: bool) -> dict[str, Any]:
         options, model = self._options, request.model
+        if "system" in refused and prompt.system:
+            prompt = replace(prompt, system=None, task=f"{prompt.system}\n\n{prompt.task}")
         marks = options.is_openrouter and model.startswith("anthropic/")
         body: dict[str, Any] = {"model": model, "messages": messages(prompt, mark_cache=marks)}
         if prompt.schema and "json_schema" not in refused:
@@ -151,6 +156,8 @@ class Client:
         for name in ("chat_template_kwargs", "stream_options", "max_tokens"):
             if name in ours and name in message and (name != "max_tokens" or "max_completion_tokens" in message):
                 return name
+        if body["messages"][0]["role"] == "system" and _ABOUT_SYSTEM.search(message):
+            return "system"
         unexplained = isinstance(error, responses.RefusedError) and not _ABOUT_INPUT.search(message)
         if "response_format" in ours and (unexplained or _ABOUT_FORMAT.search(message)):
             return body["response_format"]["type"]
@@ -172,13 +179,13 @@ class Client:
                     raise responses.http_error(response.status_code, await _whole(response), response.headers)
                 yield response
         except CallError as error:
-            message = self._redacted(str(error))
+            message = self._redacted(str(error), error=True)
             error.args = (message if len(message) <= 500 else f"{message[:400]} ... {message[-80:]}",)
             raise
         except TimeoutError:
-            raise PassingError(f"No reply within {options.timeout:g} s (--timeout).") from None
+            raise OverloadError(f"No reply within {options.timeout:g} s (--timeout).") from None
         except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
-            reason = self._redacted(str(error)).rstrip(".") or "no answer"
+            reason = self._redacted(str(error), error=True).rstrip(".") or "no answer"
             raise UnreachableError(f"Cannot connect to {options.server}: {reason}.") from None
         except httpx.HTTPError as error:
             raise PassingError(f"The connection broke off ({type(error).__name__}).") from None
@@ -198,9 +205,11 @@ class Client:
             transport=self._transport,
         )
 
-    def _redacted(self, text: str) -> str:
+    def _redacted(self, text: str, *, error: bool = False) -> str:
         for secret in self._secrets:
-            text = text.replace(secret, "[key]")
+            # Local servers are given placeholders such as "anything", which an answer must be free to say.
+            if error or not (len(secret) < 12 and secret.replace("-", "").isalpha() and not secret.startswith("sk-")):
+                text = text.replace(secret, "[key]")
         return text
 
     def _check_context(self, prompt: Prompt, usage: Usage) -> None:

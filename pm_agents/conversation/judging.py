@@ -39,11 +39,13 @@ async def judge_case(
         missing = [position for position in positions if sample not in known.get(position, ())]
         groups = [(position,) for position in missing] if judge.protocol != JOINT else [tuple(missing)]
         requests += [Grade(judge, case, group, sample) for group in groups if group]
-    if at_once:
-        await together(_grade(request, caller, journal) for request in requests)
-    else:
-        for request in requests:
+    queue = iter(requests)
+
+    async def worker() -> None:
+        for request in queue:
             await _grade(request, caller, journal)
+
+    await (together(worker() for _ in requests[: caller.concurrency]) if at_once else worker())
 
 
 async def _grade(request: Grade, caller: Caller, journal: Journal) -> None:

@@ -77,6 +77,10 @@ class PassingError(CallError):
         """Seconds for which the server asked everyone to wait."""
 
 
+class OverloadError(PassingError):
+    """A rate limit, or a time-out, which is what a server that takes one call at a time does to a queue."""
+
+
 class UnreachableError(PassingError):
     """No connection could be made."""
 

@@ -22,7 +22,9 @@ EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 
 _PROVIDER_KEYS = {"openrouter.ai": "OPENROUTER_API_KEY", "api.openai.com": "OPENAI_API_KEY"}
 _OTHER_KEY = "PM_AGENTS_API_KEY"
-_SECRET_NAME = re.compile(r"(api.?key|secret|password|authorization|(^|[_-])token)$", re.IGNORECASE)
+SECRET_NAME = re.compile(
+    r"(api.?key|secret|password|authorization|^(key|sig|code|token)|(access|auth).token)$", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)
@@ -143,5 +145,5 @@ def _without_secrets(value: Any, key: str | None) -> Any:
     if not isinstance(value, Mapping):
         return value
     keys = [text for text in (key, *map(os.environ.get, (*_PROVIDER_KEYS.values(), _OTHER_KEY))) if text]
-    kept = {name: _without_secrets(item, key) for name, item in value.items() if not _SECRET_NAME.search(name)}
+    kept = {name: _without_secrets(item, key) for name, item in value.items() if not SECRET_NAME.search(name)}
     return {name: item for name, item in kept.items() if not any(len(text) > 7 and text in str(item) for text in keys)}

@@ -65,7 +65,10 @@ def load_questions(source: QuestionSource) -> list[Question]:
         raise QuestionError(f"{place}: no questions. Give text or image files, or a JSON Lines or CSV file.")
     questions: dict[str, Question] = {}
     repeats: Counter[str] = Counter()
+    spellings: dict[str, str] = {}
     for where, question in found:
+        if (category := spellings.setdefault(_folded(question.category), question.category)) != question.category:
+            question = replace(question, category=category)
         if not question.id:
             name = text_id(question)
             repeats[name] += 1
@@ -111,8 +114,12 @@ def tidy(text: str) -> str:
     return re.sub(r"\r\n?", "\n", text).strip().encode(errors="replace").decode()
 
 
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).strip(" .").casefold()
+
+
 def _category_key(category: str) -> str:
-    return re.sub(r"^(cat)?0*(?=\d+$)", "", category.strip().casefold())
+    return re.sub(r"^(cat)?0*(?=\d+$)", "", _folded(category))
 
 
 def _from_path(path: Path) -> Iterator[tuple[object, Question]]:
@@ -143,6 +150,9 @@ def _from_files(folder: Path, files: list[Path]) -> Iterator[tuple[str, Question
             groups.setdefault(_label(name.as_posix()), []).append(file)
         else:
             skipped.append(file.name)
+    tables = [name for name in skipped if name.lower().endswith((*_SHEET_ENDINGS, *_JSON_ENDINGS))]
+    if tables and not any(file.suffix.lower() in _TEXT_ENDINGS for group in groups.values() for file in group):
+        raise QuestionError(f"{folder}: no text files here. If the questions are in {tables[0]}, name that file.")
     if skipped:
         names = ", ".join(skipped[:3]) + (", ..." if len(skipped) > 3 else "")
         logging.getLogger("pm_agents").warning(f"{folder}: skipped what is not .txt, .md or an image: {names}")

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Mapping
 from email.utils import parsedate_to_datetime
 from typing import Any
 
-from pm_agents.conversation.model import CallError, FatalCallError, OnText, PassingError, Reply
+from pm_agents.conversation.model import CallError, FatalCallError, OnText, OverloadError, PassingError, Reply
 from pm_agents.conversation.replies import without_thinking
 from pm_agents.eventlog.runs.entries import FREE, Usage
 
@@ -86,7 +86,8 @@ def _classified(status: int | None, error: Any, headers: Mapping[str, str], usag
     passing = passing or (status != 403 and any(word in str(metadata.get("error_type")) for word in _PASSING_TYPES))
     passing = {"true": True, "false": False}.get(headers.get("x-should-retry", ""), passing)
     if availability.get("retryable", passing):
-        return PassingError(message, usage, pause=_amount(availability.get("retry_after")) or retry_after(headers))
+        pause = _amount(availability.get("retry_after")) or retry_after(headers)
+        return (OverloadError if status == 429 else PassingError)(message, usage, pause=pause)
     return (RefusedError if status in (400, 404, 422, 501) else CallError)(message, usage)
 
 

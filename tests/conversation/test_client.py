@@ -1,3 +1,4 @@
+import asyncio
 import json
 from email.utils import formatdate
 from time import time
@@ -7,8 +8,8 @@ import pytest
 
 from pm_agents.conversation.caller import ATTEMPTS, Caller, together
 from pm_agents.conversation.client import Client
-from pm_agents.conversation.connect import connect, embed, run_sync
-from pm_agents.conversation.model import CallError, Chat, FatalCallError, Prompt
+from pm_agents.conversation.connect import all_or_none, connect, embed, run_sync
+from pm_agents.conversation.model import CallError, Chat, FatalCallError, OverloadError, Prompt, Reply
 from pm_agents.conversation.options import ModelOptions
 from pm_agents.conversation.responses import retry_after
 from pm_agents.errors import PmAgentsError
@@ -103,6 +104,42 @@ def test_retry_after_holds_back_every_worker():
     with Loopback([Fault(429, headers={"Retry-After": "0.3"})]) as server:
         run_sync(go(server.url))
     assert len(server.calls) == 5 and all(later.time >= server.calls[0].time + 0.3 for later in server.calls[1:])
+
+
+def test_an_overloaded_server_gets_fewer_calls_at_once(monkeypatch):
+    monkeypatch.setattr("pm_agents.conversation.pace._FIRST_PAUSE", 0.001)
+
+    class TwoAtOnce:
+        busy = 0
+
+        async def complete(self, request, on_text):
+            self.busy += 1
+            crowded = self.busy > 2
+            await asyncio.sleep(0.002)
+            self.busy -= 1
+            if crowded or request == "always":
+                raise OverloadError("Too many requests.")
+            return Reply("Hi", Usage(1))
+
+    caller = Caller(TwoAtOnce(), concurrency=32)
+    run_sync(together(caller.call(HELLO) for _ in range(100)))
+    assert caller.usage.calls < 250
+    monkeypatch.setattr("pm_agents.conversation.pace._LONGEST_OWN_PAUSE", 0.001)
+    with pytest.raises(FatalCallError, match="resumes later"):
+        run_sync(all_or_none([caller.call("always") for _ in range(32)]))
+
+
+def test_a_model_that_takes_no_system_message_gets_it_with_the_task():
+    with Loopback([error(400, message="System role not supported")]) as server:
+        call(server, Prompt("Hello", "Be brief."))
+    assert server.calls[1].body["messages"] == [{"role": "user", "content": "Be brief.\n\nHello"}]
+
+
+def test_a_placeholder_key_or_a_version_in_the_url_does_not_spoil_an_answer():
+    with Loopback(["Not anything before 2024-02-01."]) as server:
+        server.url += "?api-version=2024-02-01"
+        assert call(server, api_key="anything").text == "Not anything before 2024-02-01."
+    assert server.calls[0].path == "/v1/chat/completions?api-version=2024-02-01"
 
 
 def test_the_spellings_of_retry_after():

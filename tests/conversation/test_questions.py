@@ -89,6 +89,19 @@ def test_bad_input_is_named(tmp_path, name, text, message):
         load_questions(tmp_path / name)
 
 
+def test_a_category_is_one_however_it_is_typed():
+    questions = load_questions([{"question": "Why?", "category": name} for name in ("Basics", "basics ", "BASICS.")])
+    assert {question.category for question in questions} == {"Basics"}
+
+
+def test_the_images_of_a_question_file_are_not_taken_for_questions(tmp_path):
+    (tmp_path / "net.png").write_bytes(PNG)
+    (tmp_path / "q.jsonl").write_text('{"question": "Sound?", "image": "net.png"}')
+    assert load_questions(tmp_path / "q.jsonl")[0].images[0].data == PNG
+    with pytest.raises(PmAgentsError, match="name that file"):
+        load_questions(tmp_path)
+
+
 def test_an_unknown_category_is_refused():
     with pytest.raises(PmAgentsError, match="Did you mean 'Qualität'"):
         select_questions(CLEAN, categories=["qualitat"])
