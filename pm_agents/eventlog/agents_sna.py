@@ -46,6 +46,11 @@ def holds_agents_sna(path: Path) -> bool:
     return next(_runs(path), None) is not None
 
 
+def folders_of(path: Path) -> list[Path]:
+    """The folders that reading `path` opens. They may lie beside it, not only below."""
+    return [folder for run in _runs(path) for folder in (run.scores, run.calls) if folder]
+
+
 def read_agents_sna(path: Path, options: ReadOptions) -> list[pd.DataFrame]:
     """One table for each run and judge at or below `path`."""
     runs = list(dict.fromkeys(_runs(path)))
@@ -125,10 +130,10 @@ def _load(file: Path, shape: type) -> Any:
 
 
 def _shaped(document: Any, shape: type, file: Path) -> Any:
-    if not isinstance(document, shape) or (shape is list and not all(isinstance(item, dict) for item in document)):
-        raise LogError(
-            f"{file}: expected {'a list of objects' if shape is list else 'an object'}, as agents-sna writes."
-        )
+    items: Any = document if isinstance(document, list) else []
+    if not (isinstance(document, shape) and all(isinstance(item, dict) for item in items)):
+        expected = "a list of objects" if shape is list else "an object"
+        raise LogError(f"{file}: expected {expected}, as agents-sna writes.")
     return document
 
 
@@ -139,7 +144,8 @@ def _rows(run: _Run, only: str | None, options: ReadOptions) -> list[Row]:
         log.warning("%s: %d more questions have no scores. Read %s to see them.", run.scores, len(unjudged), run.calls)
     judge = {c.JUDGE: _judge_name(run.scores) or run.scores.name, c.PROTOCOL: "joint"} if run.scores else {}
     rows, failed = [], []
-    for question in [only] if only else sorted(set(scored) if run.judged_only else asked | set(scored)):
+    questions = {only} if only else set(scored) if run.judged_only else asked | set(scored)
+    for question in sorted(questions):
         turns, finished = _recorded(run.calls, question, options) if run.calls and question in asked else ([], True)
         if question in scored:
             turns = _with_scores(turns, finished, scored[question], options)

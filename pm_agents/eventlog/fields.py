@@ -14,6 +14,7 @@ from pm_agents.errors import LogError, did_you_mean
 from pm_agents.eventlog import columns as c
 from pm_agents.eventlog.lifecycle import INSTANCE, LIFECYCLE, completed_turns
 from pm_agents.eventlog.options import ReadOptions
+from pm_agents.eventlog.order import changes
 from pm_agents.eventlog.table import build_table
 
 log = logging.getLogger("pm_agents")
@@ -104,7 +105,12 @@ def table_from(cells: Cells, run: str, options: ReadOptions) -> pd.DataFrame:
     for name, recorded in c.RECORDED.items():
         if recorded in frame and name in frame:
             frame[name] = frame.pop(recorded).fillna(frame[name])
-    return build_table(frame, run=run, model=options.model or c.UNKNOWN)
+    table = build_table(frame, run=run, model=options.model or c.UNKNOWN)
+    if c.STEP in table and c.STEP not in frame and not (changes(table[c.STEP]) | changes(table[c.CASE])).all():
+        log.warning(
+            "%s: turns of one round count as parallel. If they were not, number them in a column step.", cells.place
+        )
+    return table
 
 
 def _match(cells: Cells, chosen: dict[str, str]) -> dict[str, str]:

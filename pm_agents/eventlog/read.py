@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 import pandas as pd
+import pyarrow as pa
 
 from pm_agents.cells import unique_names
 from pm_agents.errors import LogError, did_you_mean
@@ -38,7 +39,9 @@ def read_log(*sources: LogSource, options: ReadOptions | None = None) -> pd.Data
             parts.append((None, table_from(tabular.frame_cells(item), "log", options)))
         else:
             parts += _read_path(Path(item).expanduser(), options)
-    return reshape(combine(_with_distinct_runs(parts)), options)
+    table = reshape(combine(_with_distinct_runs(parts)), options)
+    pa.default_memory_pool().release_unused()  # What the readers freed would otherwise add to the analysis's peak.
+    return table
 
 
 def _read_path(path: Path, options: ReadOptions) -> list[tuple[Path, pd.DataFrame]]:

@@ -144,3 +144,10 @@ def test_one_label_typed_in_several_ways(read, caplog):
     table = read("case,agent,category\nq,é,MATHS\nq,e\u0301,maths\nr,É,maths\n")
     assert table[[c.ROLE, c.CATEGORY]].to_numpy().tolist() == [["é", "maths"], ["é", "maths"], ["É", "maths"]]
     assert "differ only in letter case: é, É" in caplog.text
+
+
+def test_turns_of_one_round_are_parallel_unless_steps_say_otherwise(read, caplog):
+    assert read("case,agent,round,step\nq,a,1,1\nq,b,1,2\n")[c.STEP].tolist() == [0, 1]
+    assert not caplog.text
+    assert read("case,agent,round\nq,a,1\nq,b,1\nq,c,2\n")[c.STEP].tolist() == [0, 0, 1]
+    assert "count as parallel" in caplog.text
