@@ -1,0 +1,66 @@
+import math
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from pm_agents.experiments import evidence
+from pm_agents.experiments.evidence import Interval
+
+
+def estimate(differences, conversations=None):
+    conversations = np.arange(len(differences)) if conversations is None else np.asarray(conversations)
+    return evidence.estimate(np.asarray(differences, dtype=float), conversations, conversations)
+
+
+def test_one_pair_each_gives_the_t_interval():
+    differences = [2.5, -1, 0.5, 3, 1, -0.5]
+    found = estimate(differences).interval(0.05)
+    assert (found.low, found.high) == pytest.approx(tuple(stats.ttest_1samp(differences, 0).confidence_interval()))
+
+
+def test_repeating_the_same_conversations_proves_nothing_about_others():
+    once, often = estimate([3, -1, 2]), estimate([3, -1, 2] * 20, [0, 1, 2] * 20)
+    assert often.interval(0.05) == once.interval(0.05)
+    assert evidence.pairs_to_show(often, 1.3, 0.05) == math.inf
+
+
+def test_conversations_about_one_question_count_once():
+    found = evidence.estimate(np.array([2.0, 2, -1, -1]), np.arange(4), np.array(["a", "a", "b", "b"]))
+    assert (found.questions, found.error) == (2, pytest.approx(1.5))
+
+
+def test_a_few_ties_do_not_rule_out_a_loss():
+    assert estimate([0] * 5).interval(0.025).low < -evidence.MARGIN
+    assert estimate([0] * 20).interval(0.025).low > -evidence.MARGIN
+    assert estimate([4]).interval(0.05) == Interval(4, -9, 9)
+
+
+def test_error_shares_sum_to_the_budget():
+    assert sum(evidence.level_at(look, 0.05) for look in range(1, 60)) == pytest.approx(0.05)
+    assert 0.099 < sum(evidence.level_for(number, 0.1) / 2 for number in range(1, 5000)) < 0.1
+
+
+def test_intervals_hold_at_all_looks_together_where_plain_ones_do_not():
+    rng, misses = np.random.default_rng(0), np.zeros(2)
+    for _ in range(600):
+        differences = rng.normal(0, 2, 256)
+        looks = [estimate(differences[:pairs], np.arange(pairs) % 16) for pairs in (16, 32, 64, 128, 256)]
+        spent = [item.interval(evidence.level_at(look, 0.05)) for look, item in enumerate(looks, 1)]
+        plain = [item.interval(0.05) for item in looks]
+        misses += [any(item.low > 0 or item.high < 0 for item in intervals) for intervals in (spent, plain)]
+    assert misses[0] / 600 <= 0.05 < 0.1 < misses[1] / 600
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "spending", "verdict"),
+    [
+        (0.1, 1, 2, "better"),
+        (-1, -0.1, -2, "worse"),
+        (-0.29, 0.5, -2, "no worse and cheaper"),
+        (-0.31, 0.5, -2, "unsettled"),
+        (-0.29, 0.5, 0.1, "unsettled"),
+    ],
+)
+def test_verdicts(low, high, spending, verdict):
+    assert evidence.verdict_of(Interval(0, low, high), Interval(-3, -4, spending), 0.3) == verdict

@@ -1,0 +1,52 @@
+import pytest
+
+from pm_agents.eventlog.runs.conversation import Conversation
+from pm_agents.eventlog.runs.entries import FREE, Decision, Question
+from pm_agents.experiments.forks import changes, find_forks
+from tests.helpers import team
+
+OLD = team("a", "b", "c")
+
+
+def recorded(picks, config):
+    """`a b,c` is two rounds, the second with two speakers. The selector then finishes, unless the limit does."""
+    conversation = Conversation("q", Question("q", "?"), config, "sim")
+    rounds = [tuple((role,) for role in pick.split(",")) for pick in picks.split()]
+    for number, steps in enumerate([*rounds, ()][: config.max_rounds], 1):
+        conversation.add(Decision(number, steps, "selector", FREE, 0, 0))
+    return conversation
+
+
+def edited(**fields):
+    return OLD.changed(agents=[*OLD.to_dict()["agents"][:2], OLD.to_dict()["agents"][2] | fields])
+
+
+CUT = OLD.changed(excluded_handoffs=[["b", "c"]])
+MULTI = OLD.changed(single_agent_per_iteration=False)
+SHORT = OLD.changed(max_iterations=3)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "picks", "expected", "change"),
+    [
+        (OLD, CUT, "a b c b c", (2, ("old",)), "exclude b -> c"),
+        (OLD, CUT, "c b a c", None, "exclude b -> c"),
+        (OLD, SHORT, "a b c", (2, ("old",)), "set max_iterations to 3"),
+        (OLD, SHORT, "a b", None, "set max_iterations to 3"),
+        (OLD, team("a", "c"), "a c b", (2, ("old",)), "remove b"),
+        (OLD, team("a", "c"), "b", (0, ("old",)), "remove b"),
+        (MULTI, MULTI.changed(excluded_handoffs=[["b", "c"]]), "a a,b,c", (1, ("old",)), "exclude b -> c"),
+        (CUT, OLD, "a b", (2, ()), "allow b -> c"),
+        (CUT, OLD, "a c", None, "allow b -> c"),
+        (SHORT, OLD, "a b", (2, ()), "set max_iterations to 50"),
+        (SHORT, OLD, "a", None, "set max_iterations to 50"),
+        (OLD, edited(model="other"), "a c", (1, ("old", "new")), "change the model of c"),
+        (OLD, edited(description="New."), "a", (0, ()), "change the description of c"),
+        (OLD, team(*"abcd"), "a", (0, ()), "add d"),
+        (OLD, MULTI, "a", (0, ()), "set single_agent_per_iteration to false"),
+    ],
+)
+def test_a_conversation_forks_where_the_change_first_applies(old, new, picks, expected, change):
+    forks = find_forks([recorded(picks, old)], old, new)
+    assert [(fork.rounds, fork.forced) for fork in forks] == ([expected] if expected else [])
+    assert changes(old, new) == [change]
