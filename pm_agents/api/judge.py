@@ -20,7 +20,7 @@ from pm_agents.experiments.agreement import Agreement, agreements
 from pm_agents.experiments.batch import OnProgress, work_through
 from pm_agents.experiments.outputs import write_event_logs
 from pm_agents.experiments.scores import Scores, summarise_scores
-from pm_agents.files import PathLike, atomic_path
+from pm_agents.files import PathLike, atomic_path, paths_among, refuse_overwrite
 from pm_agents.report.text import file_names
 
 if TYPE_CHECKING:
@@ -59,7 +59,7 @@ def judge(
     """Add one judge's scores beside any others. `rubric` is its text. The same call resumes.
 
     A run folder gets the scores itself, unless `output` names a copy. Any other log is left as it is, and a scored
-    copy goes to the folder `output`, by default `logs/NAME-judged`.
+    copy goes to the folder `output`, by default `logs/NAME-judged`. An `output` named like a log file gets an export.
     """
     _check(protocol, rubric, samples, finals_only)
     budget = Budget(max_calls, max_cost)
@@ -77,6 +77,9 @@ def judge(
         async with connect(options, budget=budget) as caller:
             return await work_through(cases, grade, caller, on_progress), caller.usage
 
+    file = _output_file(output, log)
+    if file:
+        output = None if recorded else file.with_name(f"{file.name.partition('.')[0]}-judged")
     opened = _recorded(recorded, output, last_is_final) if recorded else _imported(log, reading, output, last_is_final)
     with opened as (folder, cases):
         if not any(gradable(case, grader, finals_only) for case in cases):
@@ -84,6 +87,10 @@ def judge(
             raise LogError(f"{folder.name}: no conversation has a final answer. {fix}")
         stopped, usage = run_sync(work(folder, cases))
         write_event_logs(folder)
+        if file and grader in folder.verdicts:
+            from pm_agents.api.export import export
+
+            export(folder.path, output=file, reading=ReadOptions(judge=grader.name))
     return Judgement(
         **vars(summarise_scores(folder, grader, cases, finals_only=finals_only, samples=samples)),
         cases=len(cases),
@@ -106,6 +113,17 @@ def _check(protocol: str, rubric: str | None, samples: int, finals_only: bool) -
         raise PmAgentsError("--rubric: give one that is not empty, and not with --protocol benchmark, which has none.")
     if finals_only and protocol == JOINT:
         raise PmAgentsError("--finals-only: the joint protocol grades all turns in one call. Leave out one of the two.")
+
+
+def _output_file(output: PathLike | None, log: "LogSource") -> Path | None:
+    """`output`, if it is named like a log file and not like a folder."""
+    from pm_agents.eventlog.source import ending
+    from pm_agents.eventlog.write import FORMATS
+
+    if output is None or Path(output).is_dir() or ending(Path(output)) not in FORMATS:
+        return None
+    refuse_overwrite(Path(output), paths_among([log]))
+    return Path(output)
 
 
 def _judging_options(options: ModelOptions, run: RunFolder | None) -> ModelOptions:

@@ -21,7 +21,7 @@ def ask(
         list[str] | None, typer.Argument(help="The question. Without it, standard input is read.")
     ] = None,
     prompt_file: Annotated[Path | None, typer.Option(help="A file that holds the question.")] = None,
-    image: Annotated[list[Path] | None, typer.Option(help="An image to attach.")] = None,
+    image: Annotated[list[Path] | None, typer.Option(help="An image to attach.", metavar="FILE")] = None,
     output: Annotated[Path | None, typer.Option("-o", "--output", help="Add the conversation to this run.")] = None,
     skills: Skills = None,
     quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Show only the final answer.")] = False,

@@ -21,7 +21,7 @@ MAX_RUBRIC_BYTES = 2**20
 def judge(
     log: Annotated[Path, typer.Argument(help="A run folder, or any log that holds the messages.")],
     output: Annotated[
-        Path | None, typer.Option("-o", "--output", help="A folder for a scored copy. A run needs none.")
+        Path | None, typer.Option("-o", "--output", help="A folder or log file for a scored copy.")
     ] = None,
     protocol: Annotated[
         str, typer.Option(help="blind (each turn on its own), joint (the paper's one call) or benchmark.")

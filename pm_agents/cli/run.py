@@ -22,7 +22,7 @@ def run(
     output: Annotated[Path, typer.Option("-o", "--output", help="The run folder. The same command resumes it.")],
     repeats: Annotated[int, typer.Option(help="Conversations for each question.")] = 1,
     limit: Annotated[int | None, typer.Option(help="Only the first N questions.", metavar="N")] = None,
-    category: Annotated[list[str] | None, typer.Option(help="Only this category; may be repeated.")] = None,
+    category: Annotated[list[str] | None, typer.Option(help="Only this category; repeatable.", metavar="NAME")] = None,
     skip_images: Annotated[bool, typer.Option("--skip-images", help="Leave out questions with an image.")] = False,
     skills: Skills = None,
     max_calls: MaxCalls = None,

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Coroutine, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -86,19 +86,25 @@ async def all_or_none(jobs: Sequence[Coroutine[Any, Any, T]]) -> list[T]:
 
 def run_sync(job: Coroutine[Any, Any, T]) -> T:
     """Run a coroutine to its end, also where an event loop is running already, as in Jupyter."""
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        pass
-    else:
-        loop = asyncio.new_event_loop()
-        task = loop.create_task(job)
+    if not _loop_is_running():
+        return asyncio.run(job)
+    started: Future[asyncio.Task[T]] = Future()
+
+    async def main() -> T:
+        started.set_result(task := asyncio.create_task(job))
+        return await task
+
+    with ThreadPoolExecutor(1) as thread:
+        result = thread.submit(asyncio.run, main())
         try:
-            with ThreadPoolExecutor(1) as thread:
-                try:
-                    return thread.submit(loop.run_until_complete, task).result()
-                finally:
-                    loop.call_soon_threadsafe(task.cancel)
-        finally:
-            loop.close()
-    return asyncio.run(job)
+            return result.result()
+        except KeyboardInterrupt:
+            started.result().get_loop().call_soon_threadsafe(started.result().cancel)
+            raise
+
+
+def _loop_is_running() -> bool:
+    try:
+        return asyncio.get_running_loop().is_running()
+    except RuntimeError:
+        return False

@@ -48,7 +48,8 @@ class Select:
         lines.append(f"Allowed next: {', '.join([*self.allowed, FINAL])}.")
         # Providers count the schema as the start of the prompt, so it narrows only after a bad pick.
         name = {"type": "string", "enum": [*(self.allowed if self.rejections else config.roles), FINAL]}
-        schema = object_schema(next=name if config.single_agent_per_iteration else {"type": "array", "items": name})
+        names = {"type": "array", "items": name, "minItems": 1}
+        schema = object_schema(next=name if config.single_agent_per_iteration else names)
         task, instruction = task_text(question.text), "\n".join(lines)
         return Prompt(task, _selector_brief(config), question.images, _transcript(self.turns), instruction, schema)
 

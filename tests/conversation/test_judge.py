@@ -106,6 +106,10 @@ def test_an_imported_log_gets_a_scored_copy(server):
         judge(server, result.output, finals_only=True)
     assert judge(server, result.output, last_is_final=True).calls == 2
     assert read_log(result.output)["case:outcome"].notna().all() and Path("theirs.csv").read_bytes() == before
+    judge(server, "theirs.csv", output="scored.xes")
+    assert read_log("scored.xes")["score"].count() == 3
+    with pytest.raises(pm_agents.PmAgentsError, match="is an input"):
+        judge(server, "theirs.csv", output="theirs.csv")
     Path("theirs.csv").write_bytes(before.replace(b"Two", b"Other"))
     with pytest.raises(pm_agents.PmAgentsError, match="new folder"):
         judge(server, "theirs.csv")
