@@ -13,9 +13,9 @@ import pandas as pd
 from pm_agents.errors import LogError, did_you_mean
 from pm_agents.eventlog import columns as c
 from pm_agents.eventlog.options import ReadOptions
-from pm_agents.eventlog.source import head, stem
+from pm_agents.eventlog.source import head_text, stem
 from pm_agents.eventlog.table import build_table
-from pm_agents.files import decode, parse_json, read_text
+from pm_agents.files import parse_json, read_text
 from pm_agents.roles import COMPLETE, START
 
 MAX_FILE_BYTES = 512 * 2**20
@@ -180,7 +180,7 @@ def _recorded(folder: Path, question: str, options: ReadOptions) -> tuple[list[R
 
 def is_trace(path: Path) -> bool:
     """Whether this JSON file is the trace of one conversation, as the `agents-sna` command saves it."""
-    return bool(_TRACE.match(decode(head(path))))
+    return bool(_TRACE.match(head_text(path)))
 
 
 def read_trace(path: Path, options: ReadOptions) -> pd.DataFrame:

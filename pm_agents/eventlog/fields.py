@@ -107,9 +107,7 @@ def table_from(cells: Cells, run: str, options: ReadOptions) -> pd.DataFrame:
             frame[name] = frame.pop(recorded).fillna(frame[name])
     table = build_table(frame, run=run, model=options.model or c.UNKNOWN)
     if c.STEP in table and c.STEP not in frame and not (changes(table[c.STEP]) | changes(table[c.CASE])).all():
-        log.warning(
-            "%s: turns of one round count as parallel. If they were not, number them in a column step.", cells.place
-        )
+        log.warning("%s: turns of one round count as parallel, unless a step column parts them.", cells.place)
     return table
 
 

@@ -17,6 +17,7 @@ MAX_EXPANSION = 400
 """Real logs shrink up to about 100 times; gzip can shrink a bomb 1,000 times."""
 
 PIECE_BYTES = 4 * 2**20
+_NOT_ASCII = bytes(range(128, 256))
 _ANY_EXPANSION_BELOW = 64 * 2**20
 
 CSV, JSON, PARQUET, SQLITE, XML = "CSV", "JSON", "Parquet", "SQLite", "XML"
@@ -66,29 +67,42 @@ def head(path: Path) -> bytes:
     return next(pieces(path, size=2**16), b"")
 
 
+def head_text(path: Path) -> str:
+    """The first lines, enough to tell a format by. A character that the cut has split is left off."""
+    first = head(path)
+    return decode(first if b"\0" in first else first.rstrip(_NOT_ASCII) or first)
+
+
 def is_ocel_json(path: Path) -> bool:
     keys = r'"(?:objectTypes|eventTypes|ocel:[a-z-]+)"\s*:\s*[\[{]|"relationships"\s*:\s*\[\s*\{[^{}]*"objectId"'
-    return ending(path) == ".jsonocel" or bool(re.search(keys, decode(head(path))))
+    return ending(path) == ".jsonocel" or bool(re.search(keys, head_text(path)))
 
 
 def is_ocel_xml(path: Path) -> bool:
     """XES and OCEL both have the root `log`; what follows it tells them apart."""
-    first = re.search(r"<(?:\w+:)?(?:(object-types|event-types|objects|events)|trace|event)[\s/>]", decode(head(path)))
+    first = re.search(r"<(?:\w+:)?(?:(object-types|event-types|objects|events)|trace|event)[\s/>]", head_text(path))
     return bool(first and first[1])
+
+
+def _is_binary(first: bytes) -> bool:
+    """Text has at most a stray control character, unless a byte-order mark says that it is UTF-16."""
+    return len(re.findall(b"[\0-\x08]", first[:1024])) > 3 and not first.startswith((b"\xff\xfe", b"\xfe\xff"))
 
 
 def kind_of(path: Path) -> str:
     """The format that the file's first bytes show. An extension that promises another one is an error."""
+    if not path.is_file():
+        raise LogError(f"{path}: this is a pipe or a device. Save the log to a file first.")
     first = head(path)
     if first.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise LogError(f"{path}: this is a workbook or a zip archive. Save the sheet as CSV, or unpack the archive.")
     promised = KINDS.get(ending(path))
     if first.startswith((b"PAR1", b"SQLite format 3\0")):
         kind = PARQUET if first.startswith(b"PAR1") else SQLITE
-    elif not (text := decode(first[:4096]).lstrip()) and len(first) <= 4096:
-        raise LogError(f"{path}: the file is empty.")
-    elif re.search("[\0-\x08]", text[:20]):
+    elif _is_binary(first):
         raise LogError(f"{path}: byte 1: this is not text, Parquet or SQLite, so it is no log that can be read.")
+    elif not (text := head_text(path).lstrip()):
+        raise LogError(f"{path}: the file is empty.")
     elif text.startswith("<"):
         kind = XML
     else:

@@ -18,8 +18,7 @@ from pm_agents.eventlog import columns as c
 from pm_agents.eventlog.fields import NAMES, spellings, table_from
 from pm_agents.eventlog.options import ReadOptions
 from pm_agents.eventlog.order import changes
-from pm_agents.eventlog.source import MAX_LOG_BYTES, head, whole_text
-from pm_agents.files import decode
+from pm_agents.eventlog.source import MAX_LOG_BYTES, head_text, whole_text
 from pm_agents.roles import COMPLETE, START
 from pm_agents.sheets import find_header, parse_sheet
 
@@ -29,7 +28,7 @@ log = logging.getLogger("pm_agents")
 
 
 def csv_header(path: Path, options: ReadOptions) -> list[str]:
-    return find_header(decode(head(path)), _expected(options))[1]
+    return find_header(head_text(path), _expected(options))[1]
 
 
 def names_a_role(path: Path, options: ReadOptions) -> bool:

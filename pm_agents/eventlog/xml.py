@@ -10,8 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pm_agents.errors import LogError
-from pm_agents.eventlog.source import head, pieces
-from pm_agents.files import decode
+from pm_agents.eventlog.source import head_text, pieces
 
 DECLARATION = '<?xml version="1.0" encoding="UTF-8"?>\n'
 
@@ -46,7 +45,7 @@ def elements(path: Path, *names: str) -> Iterator[Any]:
     """The root as it opens, then each element with one of the names as it closes. No entity is ever expanded."""
     from lxml import etree
 
-    start = decode(head(path))
+    start = head_text(path)
     if (declared := start.find("<!ENTITY")) >= 0 and "<!DOCTYPE" in start[:declared]:
         raise _entity_error(path, start.count("\n", 0, declared) + 1)
     parser = etree.XMLPullParser(

@@ -151,3 +151,10 @@ def test_turns_of_one_round_are_parallel_unless_steps_say_otherwise(read, caplog
     assert not caplog.text
     assert read("case,agent,round\nq,a,1\nq,b,1\nq,c,2\n")[c.STEP].tolist() == [0, 0, 1]
     assert "count as parallel" in caplog.text
+
+
+@pytest.mark.parametrize("padding", ["", "x", "xx"])
+def test_a_long_file_in_another_script_reads_without_a_notice(read, caplog, padding):
+    table = read(f"case,agent\nq{padding},a\n" + f"r,{'审阅者あ' * 2000}\n" * 4)
+    assert table[c.ROLE].iat[-1] == "审阅者あ" * 2000
+    assert not caplog.text
