@@ -18,7 +18,7 @@ from pm_agents.skills import evaluation, learning, nets, processtbench, referenc
 from pm_agents.skills.dag import make_dag, parse_dag
 from pm_agents.skills.embeddings import embed_library, embed_queries, embeddings_named
 from pm_agents.skills.inputs import Records, examples_of, queries_of, query_of, references_of
-from pm_agents.skills.library import Library, editing, holds_library, library_file, load_library, save_library
+from pm_agents.skills.library import Library, editing, holds_library, library_file, read_library, save_library
 from pm_agents.skills.plans import SkillError
 from pm_agents.skills.results import Exported, Learned, Listing, Planned, Rephrased, Results, SkillSummary
 from pm_agents.skills.search import Method, Search
@@ -95,7 +95,7 @@ def skills_remove(library: PathLike, *names: str) -> Learned:
 
 def skills_list(library: LibrarySource, *names: str) -> Listing:
     """The named skills, or all, each with its model, parallel steps and critical path."""
-    loaded = load_library(library)
+    loaded = read_library(library)
     return Listing(tuple(SkillSummary.of(loaded[name]) for name in names or loaded.skills), _embedder(loaded))
 
 
@@ -107,7 +107,7 @@ def skills_export(library: LibrarySource, *names: str, output: PathLike, formats
     from pm_agents.report.skill_files import FORMATS, MODEL_FORMATS, skill_file
     from pm_agents.report.text import file_names
 
-    loaded, output = load_library(library), Path(output).expanduser()
+    loaded, output = read_library(library), Path(output).expanduser()
     skills = [loaded[name] for name in names or loaded.skills]
     kinds = [kind.lower().lstrip(".") for kind in formats or MODEL_FORMATS]
     if unknown := [kind for kind in kinds if kind not in FORMATS]:
@@ -155,7 +155,7 @@ def skills_find(
         raise SkillError("Give a request, a --plan or both; or give --queries.")
     if top < 1:
         raise SkillError(f"--top is a number of matches, at least 1, not {top}.")
-    search, loaded, usage = Search(method, k, threshold), load_library(library), None
+    search, loaded, usage = Search(method, k, threshold), read_library(library), None
     asked = [query_of(request or "", plan)] if queries is None else queries_of(queries)
     embedded = use_embeddings and method != "conformance"
     if embedded:
@@ -186,7 +186,7 @@ def skills_plan(
 
     if not request.strip():
         raise SkillError("The request is empty.")
-    loaded, calling = load_library(library), calling or ModelOptions()
+    loaded, calling = read_library(library), calling or ModelOptions()
     (query,) = embed_queries(loaded, [query_of(request, draft)], calling)
     return run_sync(plan_request(loaded, query, _catalogue(tools, loaded), Search(threshold=threshold), calling))
 
@@ -205,7 +205,7 @@ def skills_rephrase(
     from pm_agents.conversation.connect import run_sync
     from pm_agents.skills.planning import rephrasings
 
-    loaded, path = load_library(library), Path(output).expanduser() if output else None
+    loaded, path = read_library(library), Path(output).expanduser() if output else None
     skills = [loaded[name] for name in names or loaded.skills if loaded[name].examples.texts]
     if not skills or count < 1:
         raise SkillError("There is nothing to rephrase: that needs a skill with a text, and a --count of 1 or more.")
@@ -239,7 +239,7 @@ def skills_evaluate(
     folder = processtbench.folder_of(Path(source)) if isinstance(source, str | os.PathLike) else None
     known = references_of(reference or folder)
     if isinstance(source, Library) or (isinstance(source, str | os.PathLike) and holds_library(source)):
-        library = load_library(source)
+        library = read_library(source)
     else:
         found = examples_of(source, None, None, None)
         # As in the paper, the problems without a reference net stay out.

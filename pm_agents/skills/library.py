@@ -95,8 +95,14 @@ def holds_library(path: PathLike) -> bool:
         return f'"{FORMAT}"'.encode() in opened.read(200)
 
 
-def load_library(source: "Library | PathLike") -> Library:
-    """The library at a path. Keep the result to search it many times."""
+def load_library(path: PathLike) -> Library:
+    """The library at a path, with its search index built. Keep the result to search it many times."""
+    library = read_library(path)
+    _ = library.skills and library.index
+    return library
+
+
+def read_library(source: Library | PathLike) -> Library:
     if isinstance(source, Library):
         return source
     path = library_file(source)
@@ -138,7 +144,7 @@ def editing(path: PathLike) -> Iterator[Library]:
     file = library_file(path)
     file.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(file.with_name(f".{file.name}.lock")):
-        yield load_library(file) if file.exists() and file.stat().st_size else Library()
+        yield read_library(file) if file.exists() and file.stat().st_size else Library()
 
 
 def _stored(skill: Skill) -> _Skill:

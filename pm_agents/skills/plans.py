@@ -2,6 +2,7 @@
 
 import ast
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -12,6 +13,7 @@ from pm_agents.records import Record
 
 _NAME_KEYS = ("step", "tool", "name", "task", "activity")
 REFERENCE = re.compile(r"<([^<>]+)>")
+_SPACING = re.compile(r"(?<=\d)([\s_-])(?=\d)|[\s_-]")
 _SEPARATOR = re.compile(r"\s*(?:->|→|[,;\n])\s*")
 
 
@@ -62,7 +64,7 @@ class Alignment(Record):
 @lru_cache(maxsize=2**14)
 def fold(name: str) -> str:
     """What two spellings of a name share, such as `Send Email` and `send_email`."""
-    return re.sub(r"[\s_-]+", "", name.casefold())
+    return _SPACING.sub(lambda gap: gap[1] or "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def by_folded_key(record: Mapping[str, Any]) -> dict[str, Any]:

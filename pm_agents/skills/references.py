@@ -12,7 +12,7 @@ import numpy as np
 from pm_agents.records import Record
 from pm_agents.skills.alignment import Checker, Model
 from pm_agents.skills.dag import Dag, make_dag, parse_dag
-from pm_agents.skills.library import holds_library, load_library
+from pm_agents.skills.library import holds_library, read_library
 from pm_agents.skills.nets import Net, alignment_fitness, parse_pnml, petri_net, replay_fitness
 from pm_agents.skills.plans import SkillError
 from pm_agents.skills.rows import MAX_FILE_BYTES, Row, as_rows, read_rows
@@ -70,7 +70,7 @@ class Recovery(Record):
 def read_references(path: Path) -> References:
     """From a folder or zip of `SKILL.pnml` files, another library, or records with a `dag` or a `tree`."""
     if holds_library(path):
-        return References({name: skill.model for name, skill in load_library(path).skills.items()})
+        return References({name: skill.model for name, skill in read_library(path).skills.items()})
     if path.is_dir() or zipfile.is_zipfile(path):
         found = {Path(name).stem: parse_pnml(content, f"{path}: {name}") for name, content in _pnml_files(path)}
         if not found:

@@ -11,7 +11,7 @@ from pm_agents.eventlog.runs.conversation import Conversation
 from pm_agents.eventlog.runs.entries import Question, Steps, digest
 from pm_agents.files import PathLike
 from pm_agents.skills.embeddings import embed_queries
-from pm_agents.skills.library import Library, load_library, serialised
+from pm_agents.skills.library import Library, read_library, serialised
 from pm_agents.skills.plans import SkillError
 from pm_agents.skills.queries import Query
 from pm_agents.skills.search import Search
@@ -43,7 +43,7 @@ def skill_router(
     source: Library | PathLike, questions: Sequence[Question], config: Config, options: ModelOptions
 ) -> Routing:
     """A question keeps the selector unless it matches a skill of which the config allows a plan."""
-    library = load_library(source)
+    library = read_library(source)
     if not any(skill.model.steps.intersection(config.roles) for skill in library.index.skills):
         raise SkillError("No skill of the library has a role of this config. Learn skills from a run of this team.")
     names = _matches(library, questions, options)

@@ -13,7 +13,7 @@ from pm_agents.skills.plans import SkillError, by_folded_key, fold
 MAX_FILE_BYTES = 2**30
 
 _BETWEEN = re.compile(r"[\s,\ufeff]*")
-_JSON = re.compile(r"\s*(\[\s*)?\{|\s*\[\s*\]")
+_JSON = re.compile(r"\s*(?:(?:#|//|```).*\s+)*+(\[\s*)?\{|\s*\[\s*\]")
 
 
 @dataclass(frozen=True)

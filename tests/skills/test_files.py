@@ -40,7 +40,7 @@ def test_rough_query_files_give_the_clean_queries(samples, name):
         ('{"skill": "a", "plans": [["x", null]]}', "not the name of a step"),
         ('{"skill": "a", "plans": []}', "no plan has a step"),
         ('{"skill": "a", "plans": ' + "[" * 10**5, "nested too deeply"),
-        ("skill,case,step\na,1,x\n\na,,y\n", 'line 4: "case_id" is missing'),
+        ("skill,case,step\na,1,x\n\na,,y\n", 'line 4: "case" is missing'),
     ],
     ids=range(7),
 )

@@ -27,6 +27,12 @@ def test_the_miner_finds_parallel_steps_choices_and_loops(learn):
     assert str(learn("a b", "a c a b").model) == "->( *( 'a', 'c' ), 'b' )"
 
 
+def test_steps_that_differ_only_in_case_or_spacing_are_one(learn, caplog):
+    skill = learn(["Send Email", "v1-11"], ["send_email", "v11-1"], ["Send Email", "v1-11"])
+    assert skill.model.steps == {"Send Email", "v1-11", "v11-1"}
+    assert "'send_email' is 'Send Email'" in caplog.text
+
+
 def test_the_noise_threshold_leaves_out_rare_behaviour(learn):
     plans = ["a b c"] * 19 + ["a c"]
     assert learn(*plans).checker.fitness(["a", "c"]) == 1
