@@ -167,6 +167,7 @@ def skills_find(
         asked, usage = run_sync(with_drafts(asked, _catalogue(tools, loaded), calling))
     elif tools is not None:
         raise SkillError("--tools is for drafting plans, which needs --model and a method that uses plans.")
+    search.check(asked)
     found = tuple(search.find(loaded.index, query, top) for query in asked)
     return Results(method, _embedder(loaded) if embedded else None, found, usage)
 

@@ -159,7 +159,7 @@ def export(
 
 @app.command()
 def draw(library: LibraryPath, output: Target, names: Names = None, as_json: AsJson = False) -> None:
-    """Draw skills, with their critical paths: into a folder as SVG, or one as SVG, PNG or PDF.
+    """Draw skills, with their critical paths, as SVG, PNG or PDF.
 
     Try:  pm-agents skills draw skills.json trip -o trip.png
     """

@@ -104,9 +104,9 @@ def parse_pnml(content: bytes, place: str) -> Net:
 
 
 def read_ptml(path: Path) -> Tree:
-    import pm4py
+    from pm4py.objects.process_tree.importer.variants import ptml
 
     try:
-        return from_pm4py(pm4py.read_ptml(str(path)))
-    except (SyntaxError, KeyError, AttributeError, TypeError, IndexError, RecursionError) as error:
+        return from_pm4py(ptml.import_tree_from_string(path.read_bytes()))
+    except (SyntaxError, LookupError, AttributeError, TypeError, ValueError, RecursionError) as error:
         raise SkillError(f"{path}: not a process tree in PTML ({error}).") from error

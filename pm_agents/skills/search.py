@@ -1,6 +1,6 @@
 """Ranking a library's skills for a query, and deciding whether the best one fits at all."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, get_args
 
@@ -63,6 +63,13 @@ class Search:
         if self.threshold is not None and not 0 <= self.threshold <= 1:
             raise SkillError(f"The threshold is a similarity from 0 to 1, not {self.threshold:g}.")
 
+    def check(self, queries: Sequence[Query]) -> None:
+        """A query that lacks what the method ranks by gets no matches. If all lack it, the method is the wrong one."""
+        if self.method in ("text", "two-stage") and not any(query.text for query in queries):
+            raise SkillError(f"The method {self.method} needs a request.")
+        if self.method in ("conformance", "two-stage") and not any(query.plan for query in queries):
+            raise SkillError(f"The method {self.method} needs a plan. Give one, or --model to draft it.")
+
     def find(self, index: Index, query: Query, top: int = 10) -> Found:
         plan = index.spelled(query.plan)
         signals = self.signals(index, query)
@@ -107,12 +114,6 @@ class Search:
 
     def signals(self, index: Index, query: Query) -> dict[str, np.ndarray]:
         """What the method ranks by, of what the query offers. Fitness is an upper bound, since aligning costs time."""
-        if self.method in ("text", "two-stage") and not query.text:
-            raise SkillError(f"Query {query.id}: the method {self.method} needs a request.")
-        if self.method in ("conformance", "two-stage") and not query.plan:
-            raise SkillError(
-                f"Query {query.id}: the method {self.method} needs a plan. Give one, or --model to draft it."
-            )
         signals = {}
         if query.text and self.method != "conformance":
             if query.vector is None or self.method == "fusion":

@@ -131,6 +131,14 @@ def test_exports_hold_the_same_behaviour(tmp_path, model):
         assert list(map(again.checker.fitness, plans)) == list(map(skill.checker.fitness, plans))
 
 
+@pytest.mark.parametrize("content", [None, "", "<ptml/>", "<ptml><processTree root='x'/></ptml>"])
+def test_a_bad_ptml_file_is_one_line(cli, tmp_path, content):
+    if content is not None:
+        (tmp_path / "t.ptml").write_text(content)
+    result = cli("skills", "add", "lib", "s", "--tree", "t.ptml")
+    assert (result.exit_code, result.stderr[:14]) == (2, "Error: t.ptml:")
+
+
 def test_a_picture_keeps_names_as_text(cli, tmp_path):
     cli("skills", "add", "lib", "s", "--tree", "+(<script>x, b)")
     assert cli("skills", "draw", "lib", "s", "-o", "s.svg").exit_code == 0
