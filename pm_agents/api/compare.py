@@ -1,12 +1,15 @@
 from dataclasses import replace
 from pathlib import Path
 
-from pm_agents.config import ConfigSource, load_config
+import orjson
+
+from pm_agents.config import Config, ConfigSource, load_config, presets
 from pm_agents.errors import LogError, did_you_mean
 from pm_agents.eventlog.options import ReadOptions
 from pm_agents.eventlog.read import LogSource, read_log
+from pm_agents.eventlog.runs.folder import HEADER, RunFolder, is_run_folder
 from pm_agents.eventlog.table import split_runs
-from pm_agents.files import PathLike
+from pm_agents.files import PathLike, paths_among
 from pm_agents.mining.comparison.contrasts import compare_runs
 from pm_agents.mining.comparison.profile import profile
 from pm_agents.mining.comparison.results import Comparison
@@ -27,7 +30,15 @@ def compare(
     Scores from different judges or protocols are refused unless `mixed_judges`. `output` is a folder for the report.
     """
     team = None if config is None else load_config(config)
-    runs = {name: profile(table) for name, table in split_runs(read_log(*logs, options=reading))}
+    tables = dict(split_runs(read_log(*logs, options=reading)))
+    configs = _recorded_configs(logs, list(tables))
+    named = [(name, load_config(path)) for name, path in presets().items()] if configs else []
+    runs = {
+        run: profile(
+            table, configs.get(run), next((name for name, preset in named if preset == configs.get(run)), None)
+        )
+        for run, table in tables.items()
+    }
     if len(runs) < 2:
         raise LogError(f"{next(iter(runs))}: this is one run. Name a second one to compare it with.")
     if baseline is not None and baseline not in runs:
@@ -39,3 +50,16 @@ def compare(
     from pm_agents.report.compare_report import write_comparison
 
     return replace(comparison, files=write_comparison(Path(output), comparison))
+
+
+def _recorded_configs(logs: tuple[LogSource, ...], runs: list[str]) -> dict[str, Config]:
+    """The configs of the run folders among `logs`, or directly inside them, by the name of their run."""
+    if len(logs) == len(runs):  # One run each, and clashing names have been changed.
+        folders = {run: path for run, log in zip(runs, logs, strict=True) for path in paths_among([log])}
+    else:
+        folders = {item.resolve().name: item for path in paths_among(logs) for item in (path, *path.glob("*/"))}
+    return {
+        run: config
+        for run, path in folders.items()
+        if is_run_folder(path) and (config := RunFolder(path, orjson.loads((path / HEADER).read_bytes())).config)
+    }

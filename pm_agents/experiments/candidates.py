@@ -13,9 +13,10 @@ from pm_agents.mining.pruning.rules import Rules
 from pm_agents.mining.pruning.screen import screen
 from pm_agents.roles import Handoff
 
-_SIGN_OF_HARM = 2.0
+_SIGN_OF_HARM = 1.5
 """In standard errors, on the final answer."""
-_AHEAD_OF_TURN_LIMIT = 3.0
+_AHEAD_OF_TURN_LIMIT = 2.0
+_ENOUGH_CONVERSATIONS = 30
 
 
 @dataclass(frozen=True)
@@ -43,8 +44,8 @@ def ranked_changes(table: pd.DataFrame, config: Config) -> list[Change]:
     ranked = [
         (_promise(item), Change(item.handoff, proven_weak=item.verdict == WEAK))
         for item in (*pruning.candidates, *pruning.others)
-        if item.verdict in (WEAK, SUSPECT) or _final_harm(item) > _SIGN_OF_HARM
-        if item.verdict != FORBIDDEN and not item.blocked and item.conversations >= Rules.min_conversations
+        if (item.verdict in (WEAK, SUSPECT) and not item.blocked) or _final_harm(item) > _SIGN_OF_HARM
+        if item.verdict != FORBIDDEN and item.conversations >= Rules.min_conversations
     ]
     if pruning.max_iterations:
         ranked.append((_AHEAD_OF_TURN_LIMIT, Change(max_iterations=pruning.max_iterations)))
@@ -56,6 +57,7 @@ def _final_harm(candidate: Candidate) -> float:
 
 
 def _promise(candidate: Candidate) -> float:
-    """A trial is judged on final answers, so harm to the next turn counts half."""
+    """A trial is judged on final answers, so harm to the next turn counts half. A rare handoff is harder to
+    prove and has less to give."""
     turn_harm = 0.0 if candidate.p is None else min(8.0, max(0.0, -float(ndtri(candidate.p))))
-    return _final_harm(candidate) + turn_harm / 2
+    return (_final_harm(candidate) + turn_harm / 2) * min(1, candidate.conversations / _ENOUGH_CONVERSATIONS) ** 0.5

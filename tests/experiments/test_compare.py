@@ -176,3 +176,16 @@ def test_command_prints_findings_and_explains_bad_input(cli, tmp_path):
     ]:
         result = cli("compare", *arguments)
         assert (result.exit_code, message in result.stderr) == (2, True)
+
+
+def test_run_folders_bring_their_configs(tmp_path):
+    questions = [{"id": f"q{number}", "text": "?"} for number in range(30)]
+    folders = [tmp_path / "old" / "run", tmp_path / "new" / "run"]
+    for config, folder in zip(["verification-heavy", "verification-heavy-pruned"], folders, strict=True):
+        pm_agents.run(config, questions, folder, calling=pm_agents.ModelOptions("sim", "sim"))
+    result = pm_agents.compare(*folders)
+    cut = pm_agents.load_config("verification-heavy-pruned").excluded_handoffs
+    violating = {item.case for item in pm_agents.check(folders[0], "verification-heavy-pruned").violations}
+    split = result.contrasts[0].split
+    assert (split.handoffs, split.used.pairs, split.rest.pairs) == (list(cut), len(violating), 30 - len(violating))
+    assert [run.config for run in result.runs] == ["verification-heavy", "verification-heavy-pruned"]
