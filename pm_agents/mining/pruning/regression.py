@@ -124,8 +124,8 @@ def _products(left: list[sparse.csr_array], rights: Sequence[list[sparse.csr_arr
     """The inner products of one embedded set of terms with each of several."""
     by_row, *by_question = left
     if by_row.shape[1] > _DENSE_WIDTH:
-        flipped = [sign * factor.T.tocsr() for sign, factor in zip(_SIGNS, left, strict=True)]
-        return [sum(a @ b for a, b in zip(flipped, right, strict=True)).toarray() for right in rights]
+        signed = sparse.vstack([sign * factor for sign, factor in zip(_SIGNS, left, strict=True)]).T.tocsr()
+        return [(signed @ sparse.vstack(right, format="csr")).toarray() for right in rights]
     # A question touches a good share of a narrow model's terms, and then dense arithmetic is faster.
     rows, (means, shrunken) = by_row.T.tocsr(), (factor.toarray() for factor in by_question)
     return [(rows @ right[0]).toarray() + (right[2].T @ shrunken - right[1].T @ means).T for right in rights]
