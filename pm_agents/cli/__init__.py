@@ -1,5 +1,7 @@
 """The `pm-agents` command. Each module beside this one translates one command's arguments, and holds no logic."""
 
+import atexit
+import gc
 from importlib import import_module
 from typing import Annotated, Any
 
@@ -68,4 +70,8 @@ def _root(
 
 
 def main() -> None:
+    # Importing pandas and pm4py makes a million long-lived objects, which the collector would otherwise scan over and
+    # over, and once more at exit.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     app(prog_name="pm-agents")

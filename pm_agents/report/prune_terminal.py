@@ -26,6 +26,8 @@ def print_pruning(result: Pruning) -> None:
         out.print(table(title, header, map(_row, shown), left=2))
         if rows := [_alternatives_row(item) for item in shown if item.alternatives and item.verdict != FORBIDDEN]:
             header = ["Handoff", "Other choices", "Next turn", "Final answer"]
+            if result.basis == "outcome":
+                header, rows = [*header[:2], "Outcome"], [[*row[:2], row[3]] for row in rows]
             out.print(table("Against the sender's other choices (below 0: they did better)", header, rows))
         for item in shown:
             if item.blocked:
