@@ -35,18 +35,18 @@ def _require_agreement(ours: Cost, theirs: Cost) -> None:
 
 
 def rival() -> str:
+    ours, theirs = {}, {}
+    for kind in ("XES", "Parquet"):
+        log = log_file(1_000_000, f".{kind.lower()}")
+        ours[kind] = _discover(log, repeats=2)
+        theirs[kind] = measure([sys.executable, str(RIVAL), str(log), str(config_file())], repeats=2)
+        _require_agreement(ours[kind], theirs[kind])
     rows = []
-    for ending in (".xes", ".parquet"):
-        log = log_file(1_000_000, ending)
-        ours = _discover(log, repeats=2)
-        theirs = measure([sys.executable, str(RIVAL), str(log), str(config_file())], repeats=2)
-        _require_agreement(ours, theirs)
-        rows.append(
-            [ending, ours, theirs, theirs.wall / ours.wall, theirs.cpu / ours.cpu, ours.megabytes / theirs.megabytes]
-        )
-    return markdown(
-        ["1M events", "pm-agents", "pm4py script", "Times faster", "By CPU time", "Share of its memory"], rows
-    )
+    for own, other in (("XES", "XES"), ("Parquet", "XES"), ("Parquet", "Parquet")):
+        a, b = ours[own], theirs[other]
+        rows.append([f"{own}: {a}", f"{other}: {b}", b.wall / a.wall, b.cpu / a.cpu, a.megabytes / b.megabytes])
+    header = ["pm-agents, 1M events", "pm4py script", "Times faster", "By CPU time", "Share of its memory"]
+    return markdown(header, rows)
 
 
 def small() -> str:
