@@ -143,3 +143,9 @@ def test_settling_the_model_on_a_sample_barely_moves_the_estimates(monkeypatch):
     sampled = screen(table).candidates[0]
     assert (sampled.handoff, sampled.conversations) == (AB, whole.conversations)
     assert (sampled.low, sampled.high) == pytest.approx((whole.low, whole.high), abs=0.05)
+
+
+def test_handoff_with_clearly_better_final_answers_stays():
+    table = noisy(ab=(20, "a:8 b:4 COMPLETE:9"), cb=(20, "c:8 b:8 COMPLETE:6"), ac=(20, "a:8 c:8 COMPLETE:6"))
+    assert rated(screen(table), AB).high < -3
+    assert screen(table).proposed == []

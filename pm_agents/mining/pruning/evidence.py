@@ -48,8 +48,8 @@ def weigh(turns: Turns, forbidden: np.ndarray, rules: Rules, scale: Scale) -> Ev
         tested = comparable & ~forbidden & (answered >= rules.min_conversations)
         # A second family of tests gets a smaller share, so that it adds few false alarms.
         harms_answers = discoveries(on_final.p, tested, rules.fdr / 4) & (final <= -least) & ~proven
-    # Final scores are the noisier evidence, so beside turn scores they veto only when they are clear.
-    beats_others = (next_turn[0] >= 0) | (final_answer[0] - (final_answer[1] if turns.scores_turns else 0) > 0)
+    # Final scores are the noisier evidence, so beside turn scores they veto only at three standard errors.
+    beats_others = (next_turn[0] >= 0) | (final_answer[0] - (1.5 * final_answer[1] if turns.scores_turns else 0) > 0)
 
     leaning = (effects.effect < 0) & (effects.effect - effects.margin < -least)
     verdicts = np.select(

@@ -13,7 +13,7 @@ from pm_agents.mining.pruning.turns import CONTRIBUTION, Turns
 
 
 def weak_roles(turns: Turns, effects: Effects, rules: Rules, scale: Scale) -> list[RoleEffect]:
-    """The roles that score below the others whoever precedes them, by the same rules as for handoffs."""
+    """The roles that score below the others whoever precedes them, by the handoffs' rules at half the error rate."""
     count, fit = len(turns.roles), effects.fit
     sizes = fit.terms.on_rows[:, :count].sum(axis=0)
     if np.count_nonzero(sizes) < 2:
@@ -25,7 +25,9 @@ def weak_roles(turns: Turns, effects: Effects, rules: Rules, scale: Scale) -> li
     effect = contrast @ covariance @ precision @ fit.coefficients[:count]
     se = np.sqrt(np.einsum("ij,jk,ik->i", contrast, covariance, contrast, optimize=True) * effects.inflation.mean())
     eligible = (turns.roles_by_case.sum(axis=0) >= rules.min_conversations) & (sizes > 0)
-    weak = discoveries(stdtr(effects.freedom, effect / se), eligible, rules.fdr) & (effect <= -rules.min_points(scale))
+    weak = discoveries(stdtr(effects.freedom, effect / se), eligible, rules.fdr / 2) & (
+        effect <= -rules.min_points(scale)
+    )
     margin = stdtrit(effects.freedom, 0.975) * se
     spoken = np.bincount(turns.role[turns.kind == CONTRIBUTION], minlength=count)
     return [
