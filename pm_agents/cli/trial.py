@@ -42,7 +42,8 @@ def trial(
     Models and judge are the run's. The same command resumes, and higher limits extend the trial.
     """
     from pm_agents.api.trial import trial
-    from pm_agents.cli.experiment_output import print_outcome, print_plan
+    from pm_agents.cli.experiment_output import plan_text, print_outcome, print_step
+    from pm_agents.report.terminal import console, text
 
     with progress_bar("Continuations") as on_progress:
         result = trial(
@@ -56,12 +57,14 @@ def trial(
             dry_run=dry_run,
             output=output,
             calling=calling,
-            on_plan=lambda plan: print_plan(plan, stderr=as_json or not dry_run),
+            on_plan=None if dry_run else lambda plan: print_step(plan_text(plan)),
             on_progress=on_progress,
         )
     if as_json:
         print_json(result)
-    elif not dry_run:
+    elif dry_run:
+        console().print(text(plan_text(result.plan)))
+    else:
         closing = f"Spent in all: {spent(result.total_usage)}. Recorded in {result.output}." if result.output else ""
         print_outcome(result.findings, result.simulated, closing)
     raise typer.Exit(1 if result.failed else 0)

@@ -16,6 +16,7 @@ from pm_agents.roles import Handoff
 _SIGN_OF_HARM = 1.5
 """In standard errors, on the final answer."""
 _AHEAD_OF_TURN_LIMIT = 2.0
+_WEAK_BONUS = 1.0
 _ENOUGH_CONVERSATIONS = 30
 
 
@@ -49,7 +50,7 @@ def ranked_changes(table: pd.DataFrame, config: Config) -> list[Change]:
     ]
     if pruning.max_iterations:
         ranked.append((_AHEAD_OF_TURN_LIMIT, Change(max_iterations=pruning.max_iterations)))
-    return [change for _, change in sorted(ranked, key=lambda pair: -pair[0])]
+    return [change for _, change in sorted(ranked, key=lambda pair: -pair[0] - _WEAK_BONUS * pair[1].proven_weak)]
 
 
 def _final_harm(candidate: Candidate) -> float:

@@ -114,10 +114,17 @@ def estimate(differences: np.ndarray, conversations: np.ndarray, questions: np.n
     return Estimate(mean, math.sqrt(variance), count, len(differences), noise)
 
 
-def diluted(effect: Estimate, share: float, questions: int) -> Estimate:
-    """The effect on a whole run whose other conversations do not change. The affected share is uncertain too."""
-    variance = (share * effect.error) ** 2 + effect.mean**2 * share * (1 - share) / questions
-    return Estimate(share * effect.mean, math.sqrt(variance), effect.questions, effect.pairs, share**2 * effect.noise)
+def diluted(score: Interval, share: float, questions: int, level: float) -> Interval:
+    """The effect on a whole run of which only `share` is affected. That share is an estimate too."""
+    doubt = float(special.ndtri(1 - level / 2)) * math.sqrt((1 - share) / (share * questions))
+
+    def end(bound: float, side: int) -> float:
+        joint = score.difference + side * math.hypot(bound - score.difference, score.difference * doubt)
+        # No doubt about the share can change the effect's sign, so an end never lies beyond both extremes at once.
+        extreme = bound * math.exp(doubt if side * bound > 0 else -doubt)
+        return share * side * min(side * joint, side * extreme)
+
+    return Interval(share * score.difference, end(score.low, -1), end(score.high, 1))
 
 
 def verdict_of(score: Interval, spending: Interval, margin: float) -> Verdict:

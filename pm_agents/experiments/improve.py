@@ -177,7 +177,7 @@ def _findings(result: Improvement, search: Search, held_out: HeldOut, *, cut_sho
         }[held_out.direct]
         yield Finding("direct", f"{opening}: on {questions}, team minus direct is {held_out.over_direct}.")
     if _too_few(held_out):
-        limit = f"only differences of about {held_out.detectable:.1f} points"
+        limit = f"only differences above {held_out.detectable:.2f} points"
         shown = limit if held_out.questions >= _FEWEST_HELD_OUT and math.isfinite(held_out.detectable) else "little"
         yield Finding("too few questions", f"With {questions}, the evaluation can show {shown}. Add questions.")
     if search.out_of_budget:

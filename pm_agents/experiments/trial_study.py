@@ -103,8 +103,7 @@ class Study:
     def result(self, reading: Reading, checked: Reading | None, price: Amount, spent: Amount) -> TrialResult:
         questions = len({item.question.id for item in self.recorded})
         share = len(self.forks) / len(self.recorded)
-        whole = evidence.diluted(reading.effect, share, questions).interval(reading.level, share * evidence.WIDEST)
-        whole = whole if self.forks else Interval(0.0, 0.0, 0.0)
+        whole = evidence.diluted(reading.score, share, questions, reading.level) if share else Interval(0.0, 0.0, 0.0)
         check = None
         if checked and checked.effect.pairs:
             score = checked.score

@@ -20,6 +20,12 @@ class Sheet:
     left: int = 1
     """How many columns hold text."""
 
+    def without(self, *names: str) -> "Sheet":
+        """Without these columns of figures."""
+        kept = [index for index, name in enumerate(self.header) if index < self.left or name not in names]
+        header, *rows = ([row[index] for index in kept] for row in [self.header, *self.rows])
+        return Sheet(self.title, header, rows, self.left)
+
 
 def run_sheet(comparison: Comparison) -> Sheet:
     header = ["Run", "Questions", "Score", "95% interval", "Turns", "Density", "Calls", "Tokens", "Cost ($)"]
@@ -124,6 +130,4 @@ def _figures(figures: Paired) -> list[str]:
 
 
 def _without_blank_columns(sheet: Sheet) -> Sheet:
-    kept = [i for i in range(len(sheet.header)) if i < sheet.left or any(row[i] != "-" for row in sheet.rows)]
-    header, *rows = ([row[i] for i in kept] for row in [sheet.header, *sheet.rows])
-    return Sheet(sheet.title, header, rows, sheet.left)
+    return sheet.without(*(name for name, *cells in zip(sheet.header, *sheet.rows, strict=True) if set(cells) == {"-"}))

@@ -64,3 +64,11 @@ def test_intervals_hold_at_all_looks_together_where_plain_ones_do_not():
 )
 def test_verdicts(low, high, spending, verdict):
     assert evidence.verdict_of(Interval(0, low, high), Interval(-3, -4, spending), 0.3) == verdict
+
+
+def test_the_whole_run_interval_allows_for_the_share_but_keeps_the_sign():
+    score = Interval(1.6, 0.1, 3.1)
+    assert evidence.diluted(score, 1, 90, 0.025).to_dict() == pytest.approx(score.to_dict())
+    whole = evidence.diluted(score, 0.1, 90, 0.025)
+    assert 0 < whole.low < 0.01 and whole.difference == pytest.approx(0.16) and 0.31 < whole.high < 0.4
+    assert evidence.diluted(evidence.NO_INTERVAL, 0.1, 90, 0.025).to_dict()["low"] is None
