@@ -15,7 +15,7 @@ from pm_agents.experiments.held_out import evaluate, shows_harm, split_questions
 from pm_agents.experiments.improve_results import Direct, HeldOut, Improvement, Outcome
 from pm_agents.experiments.lab import Amount, Lab
 from pm_agents.experiments.search import ERROR_BUDGET, Search
-from pm_agents.experiments.trial_study import failure_findings
+from pm_agents.experiments.trial_study import REPLAYED, failure_findings
 from pm_agents.mining.findings import Finding, counted
 
 FULL_RUNS = 4
@@ -90,6 +90,8 @@ async def improve_config(
     lab.cap(limit - reserve, *journals)
     search = Search(lab, journals.run, journals.trials, config, conversations, margin, on_step)
     await search.run(limit - reserve)
+    if search.starved:
+        return _unfinished(result, "There is a change worth trying, and the budget leaves no room for it", problems)
 
     on_step(f"Evaluating on {counted(len(held), 'held-out question')}.")
     lab.stopped = None
@@ -148,8 +150,6 @@ def _too_few(held_out: HeldOut) -> bool:
 def _findings(result: Improvement, search: Search, held_out: HeldOut, *, cut_short: bool) -> Iterator[Finding]:
     tried = counted(len(result.trials), "change")
     basis = f"none of the {tried} tried passed its trial" if result.trials else "no change showed promise enough to try"
-    if search.out_of_budget and not result.trials:
-        basis = "the budget left no room for a trial"
     kept = "; ".join(attempt.change for attempt in result.trials if attempt.kept)
     passed = f"{kept}. Of {tried} tried, this is what passed, within one {ERROR_BUDGET:.0%} error budget."
     yield Finding(
@@ -162,6 +162,8 @@ def _findings(result: Improvement, search: Search, held_out: HeldOut, *, cut_sho
             Outcome.TOO_FEW: f"Too few questions to tell: nothing helped so far, as {basis}. The original is kept.",
         }[result.verdict],
     )
+    if search.replayed:
+        yield REPLAYED
     questions = counted(held_out.questions, "held-out question")
     if (gain := held_out.gain) and math.isfinite(gain.difference):
         meaning = " That neither confirms nor contradicts the trials." * (gain.low <= 0 <= gain.high)

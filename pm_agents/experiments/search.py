@@ -44,6 +44,8 @@ class Search:
     attempts: list[Attempt] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     out_of_budget: bool = False
+    replayed: bool = False
+    """Whether a kept change rests on old arms that repeated the record."""
     _ranked: list[Change] | None = None
     _tried: list[Change] = field(default_factory=list)
 
@@ -57,9 +59,15 @@ class Search:
             else:
                 break
             await self._attempt(number, change, limit)
-        if "ended" not in self.journal.notes:
+        if ended := self.journal.notes.get("ended"):
+            self.out_of_budget = ended["out_of_budget"]
+        elif not self.starved:
             self.journal.note("ended", {"out_of_budget": self.out_of_budget})
-        self.out_of_budget = self.journal.notes["ended"]["out_of_budget"]
+
+    @property
+    def starved(self) -> bool:
+        """With no room for a single trial, the search stays open for a higher limit."""
+        return self.out_of_budget and not self.attempts
 
     def _next_change(self, limit: Amount) -> Change | None:
         if self._ranked is None:
@@ -123,6 +131,7 @@ class Search:
         self.problems += reading.problems
         self.on_step(f"Trial {number}, {attempt.change}: {attempt.verdict}{', kept' * attempt.kept}.")
         if attempt.kept:
+            self.replayed |= reading.replayed
             await self._adopt(trial, new)
 
     async def _adopt(self, trial: Trial, new: Config) -> None:

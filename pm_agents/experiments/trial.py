@@ -35,6 +35,8 @@ class Reading:
     cost: Interval | None
     problems: list[str]
     """One for each continuation that failed or got no score."""
+    replayed: bool = False
+    """Whether most old arms gave the recorded answer word for word, and so may be no fresh samples."""
 
     @property
     def spending(self) -> Interval:
@@ -184,7 +186,12 @@ class Trial:
             calls=evidence.estimate(calls, *groups).interval(level, math.inf),
             cost=evidence.estimate(costs, *groups, per_call).interval(level, math.inf) if per_call > 0 else None,
             problems=[problem for id in self._ids(self.pairs) if (problem := self.lab.problem(id, self.journal))],
+            replayed=2 * sum(map(self._repeats_the_record, range(self.pairs))) > self.pairs,
         )
+
+    def _repeats_the_record(self, pair: int) -> bool:
+        arm, recorded = self.journal.conversations.get(self._id(pair, OLD)), self.forks[pair % len(self.forks)].recorded
+        return bool(arm and arm.final and recorded.final and arm.final.text == recorded.final.text)
 
     def _outcome(self, pair: int, arm: str) -> tuple[float, int, float | None] | None:
         """The final score, and the team's calls and cost from the fork on."""

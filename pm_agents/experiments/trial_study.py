@@ -24,6 +24,12 @@ DEFAULT_REPEATS = 4
 _HEADROOM, _SPARE_PAIRS = 1.5, 3
 """Continuations can be longer than the recorded conversations, and a default budget should still cover its plan."""
 
+REPLAYED = Finding(
+    "replayed",
+    "Most old arms repeated the recorded answer word for word, as at temperature 0 or behind a cache. If low scores in "
+    "this run nominated the change, that flatters it: confirm it on other questions.",
+)
+
 
 @dataclass(frozen=True)
 class Study:
@@ -172,6 +178,8 @@ class Study:
             )
             cost = f" and cost by {reading.cost:+.4f} dollars" if reading.cost else ""
             yield Finding("spending", f"Per affected conversation, calls change by {reading.calls:+.1f}{cost}.")
+        if reading.replayed:
+            yield REPLAYED
         if result.check:
             meaning = "agrees with" if result.check.agrees else "contradicts"
             advice = "" if result.check.agrees else " Run both configs in full and compare them."
@@ -183,7 +191,7 @@ class Study:
         if result.verdict == Verdict.UNSETTLED and self._is_negligible(reading.score):
             yield Finding("negligible", f"Any effect is under {self.margin:g} points, so more calls would be wasted.")
         if result.to_settle:
-            yield Finding("to settle", _advice(result.to_settle))
+            yield Finding("to settle", _advice(result.to_settle, self.budget))
 
 
 def failure_findings(problems: list[str]) -> list[Finding]:
@@ -194,8 +202,9 @@ def failure_findings(problems: list[str]) -> list[Finding]:
     ]
 
 
-def _advice(needs: ToSettle) -> str:
-    ways = [f"this command with --repeats {needs.repeats} --max-calls {needs.max_calls}"] if needs.repeats else []
+def _advice(needs: ToSettle, budget: Budget) -> str:
+    limits = f"--repeats {needs.repeats} --max-calls {needs.max_calls}" + " and no --max-cost" * bool(budget.max_cost)
+    ways = [f"this command with {limits}"] if needs.repeats else []
     ways += [f"a run of about {needs.questions:,} questions"] if needs.questions else []
     if not ways:
         return "One question cannot settle it, however often it is repeated. Add questions to the run."

@@ -129,3 +129,11 @@ def test_the_command_resumes_and_guards_its_inputs(cli, tmp_path):
     ]:
         result = cli("improve", *arguments, "--model", "sim")
         assert (result.exit_code, message in result.stderr) == (2, True)
+
+
+def test_a_budget_with_no_room_for_a_trial_leaves_the_held_out_questions_unseen():
+    journals = Journals()
+    results = (improved(PLANTED, journals=journals, budget=Budget(limit))[0] for limit in range(2000, 4000, 50))
+    starved = next(result for result in results if "no room" in result.findings[0].text)
+    assert (starved.verdict, journals.held_out.conversations) == ("unfinished", {})
+    assert set(improved(PLANTED, journals=journals)[0].config.excluded_handoffs) == set(BAD)

@@ -45,7 +45,7 @@ def test_a_trial_finds_the_planted_effect(tmp_path, effect, verdict):
     assert result.low < -effect < result.high
     assert result.whole_run.difference == pytest.approx(result.difference * result.affected / 60)
     assert result.calls == pytest.approx(result.plan.expected_calls, rel=0.3)
-    assert "assuming" in result.findings[1].text
+    assert "assuming" in result.findings[1].text and "replayed" not in [finding.kind for finding in result.findings]
 
 
 def test_both_arms_reuse_the_prefix_and_sample_the_rest_afresh(tmp_path):
@@ -146,6 +146,7 @@ def test_over_http_the_models_are_the_runs_and_the_judge_is_blind(cli, tmp_path)
         result = cli(*served_run(server, tmp_path))
     found = json.loads(result.stdout)
     assert (found["affected"], found["verdict"], found["calls"]) == (8, "better", len(server.calls))
+    assert "replayed" in [finding["kind"] for finding in found["findings"]]
     assert found["difference"] == pytest.approx(4, abs=0.6)
     assert f"about {len(server.calls)} calls" in result.stderr
     assert {(call.kind == "judge", call.body["model"]) for call in server.calls} == {(True, "grader"), (False, "team")}
