@@ -9,7 +9,7 @@ from pm_agents.eventlog.options import ReadOptions
 from pm_agents.eventlog.read import LogSource, read_log
 from pm_agents.eventlog.runs.folder import HEADER, RunFolder, is_run_folder
 from pm_agents.eventlog.table import split_runs
-from pm_agents.files import PathLike, paths_among
+from pm_agents.files import PathLike, paths_among, refuse_overwrite
 from pm_agents.mining.comparison.contrasts import compare_runs
 from pm_agents.mining.comparison.profile import profile
 from pm_agents.mining.comparison.results import Comparison
@@ -49,6 +49,7 @@ def compare(
         return comparison
     from pm_agents.report.compare_report import write_comparison
 
+    refuse_overwrite(Path(output, "comparison.json"), paths_among([*logs, config]))
     return replace(comparison, files=write_comparison(Path(output), comparison))
 
 

@@ -50,7 +50,8 @@ async def improve_config(
     limit = Amount.allowed(budget)
     lab.cap(limit, *journals)
     jobs = [Conversation(question.id, question, config, lab.model) for question in working]
-    on_step(f"Running and judging {counted(len(working), 'question')}; {len(held):,} are held out.")
+    default = f" The budget is the calls of {FULL_RUNS} such runs over all {len(questions):,}." * (budget == Budget())
+    on_step(f"Running and judging {counted(len(working), 'question')}; {len(held):,} are held out.{default}")
     # Once the search has begun, its conversations are fixed: one more would change what every trial forked.
     if "conversations" in journals.trials.notes:
         lab.charge((job.id for job in jobs), journals.run, finals_only=False)

@@ -1,9 +1,11 @@
 import json
+import shutil
 import signal
 import subprocess
 import sys
 import threading
 import zlib
+from pathlib import Path
 
 import pytest
 
@@ -203,3 +205,11 @@ def test_the_check_notices_an_effect_on_conversations_that_never_met_the_change(
         server.script = disturbed
         found = json.loads(cli(*command, "-o", "disturbed").stdout)
     assert (found["verdict"], found["check"]["pairs"], found["check"]["agrees"]) == ("better", 10, False)
+
+
+def test_a_stored_trial_opens_whole(tmp_path):
+    stored = shutil.copytree(Path(__file__).with_name("stored_trial"), tmp_path / "stored")
+    new = team("a", "b", max_iterations=4).excluding([CUT])
+    result = pm_agents.trial(stored / "run", new, repeats=1, output=stored / "trial")
+    assert (result.calls, result.total_usage.calls, result.pairs) == (0, 31, 3)
+    assert result.difference == pytest.approx(0.8333, abs=1e-4)
