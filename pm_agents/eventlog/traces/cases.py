@@ -21,8 +21,6 @@ class _Case(msgspec.Struct, gc=False):
     facts: Facts
     agents: list[walker.Agent]
     overhead: list[Span]
-    closers: set[str]
-    """The ids of the agent spans that end a trace."""
 
 
 def conversations(store: SpanStore) -> list[Conversation]:
@@ -37,20 +35,17 @@ def conversations(store: SpanStore) -> list[Conversation]:
     for starts in store.team_starts.values():
         starts.sort()
     for trace in list(store.traces):
-        spans = store.traces.pop(trace)
+        spans, file = store.traces.pop(trace), store.sources.pop(trace)
         try:
             tree = walker.walk(spans)
         except MalformedError as error:
-            raise LogError(f"{store.sources[trace]}: trace {trace}: {error}.") from None
+            raise LogError(f"{file}: trace {trace}: {error}.") from None
         known = _trace_facts(spans)
         unkeyed += known.case is None
         fallback = known.completed(Facts(_team_run(spans, tree, store) or trace))
-        last = max(tree.agents, key=walker.AGENT_TIME, default=None)
         for agent in tree.agents:
             case = _case(cases, agent.span.facts.completed(agent.calls[0].facts if agent.calls else NO_FACTS), fallback)
             case.agents.append(agent)
-            if agent is last and agent.delegates:
-                case.closers.add(agent.span.id)
         for call in tree.overhead:
             _case(cases, call.facts, fallback).overhead.append(call)
         scores.attach(trace, spans, tree, fallback)
@@ -61,6 +56,7 @@ def conversations(store: SpanStore) -> list[Conversation]:
         if unkeyed == count:
             raise LogError(f"--case-key {store.case_key}: no span has it. Use trace, session, file or an attribute.")
         log.warning("Traces without %s are each a case of their own: %s.", store.case_key, f"{unkeyed:,}")
+    store.clear()
     scores.give_to_agents()
     result = []
     while cases:
@@ -122,14 +118,14 @@ def _case(cases: dict[str, _Case], facts: Facts, fallback: Facts) -> _Case:
         if case.facts is not facts:
             case.facts = case.facts.completed(facts)
         return case
-    return cases.setdefault(name, _Case(facts, [], [], set()))
+    return cases.setdefault(name, _Case(facts, [], []))
 
 
 def _conversation(name: str, case: _Case, store: SpanStore) -> Conversation:
     turns: list[Turn] = []
     steps = walker.steps(case.agents)
     for step in steps:
-        walker.add_step(step, HANDOFF, turns, store.skipped, last=step[0].span.id in case.closers)
+        walker.add_step(step, HANDOFF, turns, store.skipped, last=step[0].ends_trace)
     starts = [turn.start or 0 for turn in turns] if case.overhead else []
     for call in case.overhead:
         turn = turns[min(bisect_left(starts, call.start), len(turns) - 1)]

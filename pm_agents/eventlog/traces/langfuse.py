@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 
+from pm_agents.cells import name_key
 from pm_agents.eventlog.traces.spans import AGENT, CALL, WORKFLOW, Span, SpanStore
 from pm_agents.eventlog.traces.values import (
     answer_text,
@@ -70,12 +71,12 @@ def _id(fields: dict[str, Any], key: str) -> str:
 
 
 def _span(fields: dict[str, Any], text: bool) -> Span:
-    name, kind = label(fields.get("name")) or "", str(fields.get("type")).upper()
+    name, kind = label(fields.get("name")) or "", name_key(fields.get("type"))
     start, end = nanoseconds(fields.get("start_time"), "start_time"), nanoseconds(fields.get("end_time", 0), "end_time")
     span = Span(_id(fields, "id"), label(fields.get("parent_observation_id")), name, start, end)
-    if kind == "GENERATION":
+    if kind == "generation":
         span.kind = CALL
-    elif kind == "AGENT":
+    elif kind == "agent":
         span.kind, span.role = WORKFLOW if name == _WORKFLOW_NAME else AGENT, name or "agent"
     span.model = label(first(fields, ("provided_model_name", "model")))
     span.input_tokens, span.output_tokens = _usage(fields)

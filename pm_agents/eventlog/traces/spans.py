@@ -133,6 +133,11 @@ class SpanStore:
         """Keep what a trace's own record says about its conversation."""
         self.add(trace, Span("", None, "", 0, 0), attributes)
 
+    def clear(self) -> None:
+        """Free the tables that grow with the spans; a dictionary keeps its size when it is emptied key by key."""
+        for table in (self.traces, self.sources, self._shared):
+            table.clear()
+
     def about_cases(self, attributes: Mapping[str, Any]) -> dict[str, Any]:
         """Those of a resource's attributes that its spans need."""
         return {key: attributes[key] for key in (*self._fact_keys, self.role_key) if key and key in attributes}

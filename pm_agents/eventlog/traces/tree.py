@@ -19,7 +19,7 @@ from pm_agents.eventlog.traces.values import MalformedError
 MAX_AGENT_DEPTH = 200
 _JITTER_NANOSECONDS = 50_000_000
 _SPAN_TIME = attrgetter("start", "end", "position")
-AGENT_TIME = attrgetter("span.start", "span.end", "span.position")
+_AGENT_TIME = attrgetter("span.start", "span.end", "span.position")
 
 
 class Agent(msgspec.Struct, gc=False):
@@ -28,6 +28,7 @@ class Agent(msgspec.Struct, gc=False):
     """The spans whose usage is this agent's: its model calls, and what only its own span reports."""
     delegates: list["Agent"]
     depth: int = 1
+    ends_trace: bool = False
     scores: tuple[tuple[Span, Evaluation], ...] = ()
 
 
@@ -64,6 +65,8 @@ def walk(spans: dict[str, Span]) -> Tree:
     tree.agents = agents.get(None, [])
     if None in calls:
         _claim_loose_calls(sorted(calls[None], key=_SPAN_TIME), tree)
+    if tree.agents:
+        max(tree.agents, key=_AGENT_TIME).ends_trace = True
     return tree
 
 
@@ -137,6 +140,8 @@ def _agent(span: Span, calls: list[Span], inner: list[Agent], owners: dict[str, 
 
 def _unexplained(agent: Agent) -> Span:
     """The part of an agent span's own usage that the spans inside it do not already report."""
+    if not (agent.calls or agent.delegates):
+        return agent.span
     rest = msgspec.structs.replace(agent.span, kind=AGENT)
     below = [call for delegate in nested(agent.delegates) for call in delegate.calls]
     if any(call.cost for call in (*agent.calls, *below)):
@@ -166,7 +171,7 @@ def steps(agents: list[Agent]) -> list[list[Agent]]:
     """In order of time, with those that overlap together. Spans close a little late, so a sliver is no overlap."""
     groups: list[list[Agent]] = []
     latest = None
-    for agent in sorted(agents, key=AGENT_TIME):
+    for agent in sorted(agents, key=_AGENT_TIME):
         span = agent.span
         if (
             latest
