@@ -60,6 +60,13 @@ def test_an_unusable_verdict_is_missing_and_is_asked_for_again_next_time(cli, se
     assert (again.calls, again.missing, again.scored) == (1, 0, 4)
 
 
+def test_the_second_try_has_bounds_that_local_servers_enforce(server):
+    server.script = ['{"reason": "", "score": 967534289.0}']
+    assert judge(server, finals_only=True).scored == 1
+    schemas = [call.body["response_format"]["json_schema"]["schema"] for call in server.calls]
+    assert [schema["properties"]["score"]["type"] for schema in schemas] == ["number", "integer"]
+
+
 def test_judges_and_samples_stand_side_by_side(server):
     server.script = ['{"score": 4}', '{"score": 6}', '{"score": 9}']
     judge(server, finals_only=True)

@@ -46,7 +46,7 @@ def test_run_judge_discover_and_check(cli, ollama):
     Path("team.json").write_text(config.to_json())
     Path("questions.csv").write_text("question\nWhat is an event log?\nWhat is 2 + 3?\nName a process notation.\n")
     server = ("--base-url", ollama, "--model", "smol", "--concurrency", 1)
-    server += ("--additional-payload", '{"max_tokens": 120, "temperature": 0.3, "seed": 1}')
+    server += ("--additional-payload", '{"max_tokens": 80, "temperature": 0.3, "seed": 1}')
 
     def document(*command):
         result = cli(*command, "--json")
