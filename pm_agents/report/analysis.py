@@ -63,7 +63,7 @@ def write_analysis(
         **(extra_files or {}),
     }
     files[_INDEX] = to_json(replace(discovery, files=[Path(name) for name in (*files, _INDEX)]))
-    inputs, stale = list(inputs), _unedited(folder)
+    inputs, stale = list(inputs), analysis_files(folder)
     for name in files:
         refuse_overwrite(folder / name, inputs)
     written = [write_file(folder / name, content) for name, content in files.items()]
@@ -94,7 +94,7 @@ def report_page(table: pd.DataFrame, discovery: Discovery, reports: Sequence[Run
     )
 
 
-def _unedited(folder: Path) -> list[Path]:
+def analysis_files(folder: Path) -> list[Path]:
     """The files that the folder's last analysis wrote and that nobody has changed. Its index was written last."""
     try:
         names = orjson.loads((folder / _INDEX).read_bytes())["files"]

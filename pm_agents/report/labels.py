@@ -18,17 +18,16 @@ def place_labels(
     `curves` holds each edge's spline control points. Labels and nodes are rows of x, y, width and height; an edge with
     no label has the width 0.
     """
-    samples = [_sampled(curve) for curve in curves]
-    points, labels = np.concatenate(samples), labels.copy()
+    (points, samples), labels = _sampled(curves), labels.copy()
     for index in np.flatnonzero(labels[:, 2]):
         own, centre, half = samples[index], labels[index, :2], labels[index, 2:] / 2
         astray = np.hypot(*np.maximum(np.abs(own - centre) - half, 0).T).min() > _NEAR
-        if not astray and not (np.abs(points - centre) < half).all(axis=1).any():
+        if not astray and not _within(points, centre - half, centre + half).any():
             continue
         along = own[np.argsort(np.hypot(*(own - centre).T))[: 2 * _CANDIDATES : 2]]
         offsets = (half + 4) * np.array([[1, 0], [-1, 0], [0, 1], [0, -1]])
         places = np.concatenate([[centre], (along[:, None] + offsets).reshape(-1, 2)])
-        close = points[((points > places.min(axis=0) - half) & (points < places.max(axis=0) + half)).all(axis=1)]
+        close = points[_within(points, places.min(axis=0) - half, places.max(axis=0) + half)]
         boxes = np.concatenate([nodes, labels[(np.arange(len(labels)) != index) & (labels[:, 2] > 0)]])
         cost = (
             _overlaps(places, close, np.broadcast_to(half, close.shape))
@@ -42,15 +41,23 @@ def place_labels(
     return labels[:, :2]
 
 
+def _within(points: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    x, y = points.T
+    return (x > low[0]) & (x < high[0]) & (y > low[1]) & (y < high[1])
+
+
 def _overlaps(places: np.ndarray, others: np.ndarray, reach: np.ndarray) -> np.ndarray:
     across, down = (np.abs(places[:, axis, None] - others[:, axis]) < reach[:, axis] for axis in (0, 1))
     return (across & down).sum(axis=1)
 
 
-def _sampled(curve: np.ndarray) -> np.ndarray:
-    pieces = []
-    for first in range(0, len(curve) - 1, 3):
-        controls = curve[first : first + 4]
-        t = np.linspace(0, 1, 2 + int(np.hypot(*np.diff(controls, axis=0).T).sum() / _SPACING))[:, None]
-        pieces.append((np.array([1, 3, 3, 1]) * t ** np.arange(4) * (1 - t) ** np.arange(3, -1, -1)) @ controls)
-    return np.concatenate(pieces)
+def _sampled(curves: Sequence[np.ndarray]) -> tuple[np.ndarray, list[np.ndarray]]:
+    """Points along all the curves, and the same points curve by curve."""
+    pieces = np.array([curve[first : first + 4] for curve in curves for first in range(0, len(curve) - 1, 3)])
+    counts = 2 + (np.linalg.norm(np.diff(pieces, axis=1), axis=2).sum(axis=1) / _SPACING).astype(int)
+    ends = counts.cumsum()
+    t = ((np.arange(ends[-1]) - np.repeat(ends - counts, counts)) / np.repeat(counts - 1, counts))[:, None]
+    a, b, c, d = np.repeat(pieces, counts, axis=0).transpose(1, 0, 2)
+    points = (1 - t) * ((1 - t) * ((1 - t) * a + 3 * t * b) + 3 * t * t * c) + t * t * t * d
+    last_pieces = np.cumsum([len(curve) // 3 for curve in curves]) - 1
+    return points, np.split(points, ends[last_pieces[:-1]])

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Sequence
 from pm_agents.report.text import one_line
 
 _LONG = 40
+_WRAP_FROM = 55
+_UPRIGHT_FROM = 90
 _ESCAPES = str.maketrans(
     {sign: f"\\{sign}" for sign in "&%$#_{}"}
     # After a row's end, LaTeX would read these as arguments of the line break.
@@ -23,24 +25,31 @@ def escape(value: object) -> str:
 def table(caption: str, header: Sequence[str], rows: Iterable[Sequence[object]], *, left: int = 1) -> str:
     """A table whose first `left` columns hold text and whose others hold figures. Every cell is escaped.
 
-    One that would not fit on a page is a longtable.
+    To fit a page, long text wraps, long headings stand upright, and a long table breaks.
     """
-    columns = "l" * left + "r" * (len(header) - left)
-    head = ["\\toprule", _row(header, len(header)), "\\midrule"]
-    body = [_row(row, left) for row in rows]
+    cells = [[str(cell) for cell in row] for row in rows]
+    wrapped = [any(len(row[index]) > _WRAP_FROM for row in cells) for index in range(left)]
+    paragraph = f"p{{{0.6 / max(sum(wrapped), 1):.2f}\\linewidth}}"
+    columns = "".join(paragraph if wrap else "l" for wrap in wrapped) + "r" * (len(header) - left)
+    upright = sum(map(len, header[left:])) > _UPRIGHT_FROM
+    names = [escape(name) for name in header]
+    names[left:] = [f"\\rotatebox{{90}}{{{name}}}" if upright else name for name in names[left:]]
+    head = ["\\toprule", " & ".join(names) + " \\\\", "\\midrule"]
+    body = [_row(row, wrapped) for row in cells]
     title = f"\\caption{{{escape(caption)}}}"
-    if len(body) > _LONG:
-        opening = ["% Needs \\usepackage{booktabs,longtable}", "{\\small", f"\\begin{{longtable}}{{{columns}}}"]
-        lines = [*opening, f"{title} \\\\", *head, "\\endfirsthead", *head, "\\endhead", *body]
-        lines += ["\\bottomrule", "\\end{longtable}}"]
+    long = sum(1 + max(map(len, row)) // _WRAP_FROM for row in cells) > _LONG
+    if long:
+        lines = ["{\\small", f"\\begin{{longtable}}{{{columns}}}", f"{title} \\\\", *head, "\\endfirsthead", *head]
+        lines += ["\\endhead", *body, "\\bottomrule", "\\end{longtable}}"]
     else:
-        opening = ["% Needs \\usepackage{booktabs}", "\\begin{table}[tbp]", "\\centering\\small", title]
-        lines = [*opening, f"\\begin{{tabular}}{{{columns}}}", *head, *body]
-        lines += ["\\bottomrule", "\\end{tabular}", "\\end{table}"]
-    return "\n".join(lines) + "\n"
+        lines = ["\\begin{table}[tbp]", "\\centering\\small", title, f"\\begin{{tabular}}{{{columns}}}", *head]
+        lines += [*body, "\\bottomrule", "\\end{tabular}", "\\end{table}"]
+    packages = ",".join(["booktabs", *["longtable"] * long, *["graphicx"] * upright])
+    return "\n".join([f"% Needs \\usepackage{{{packages}}}", *lines]) + "\n"
 
 
-def _row(cells: Sequence[object], left: int) -> str:
-    texts = [escape(cell) for cell in cells]
-    figures = [text if text == "-" else text.replace("-", "$-$") for text in texts[left:]]
-    return " & ".join([*texts[:left], *figures]) + " \\\\"
+def _row(cells: Sequence[str], wrapped: Sequence[bool]) -> str:
+    texts = ["\\raggedright " * wrap + escape(cell) for cell, wrap in zip(cells, wrapped, strict=False)]
+    figures = [cell if cell == "-" else escape(cell).replace("-", "$-$") for cell in cells[len(wrapped) :]]
+    # In the last column, \raggedright would take over the usual end of a row.
+    return " & ".join([*texts, *figures]) + (" \\\\" if figures else " \\tabularnewline")

@@ -20,13 +20,17 @@ Marks = Mapping[Handoff, str]
 MAX_NODES = 24
 MAX_EDGES = 90
 """Beyond these a drawing is a hairball, and its layout takes seconds. The tables hold the rest."""
+_MAX_SPARSE_NODES = 60
 _CLEAR_EDGES = 26
+_WIDEST_PICTURE = 1300
+_FULL_WIDTH_FROM = 8
 _STYLES = {"": "solid", "weak": "dashed", "forbidden": "dotted"}
 
 
 def score_colors(runs: Sequence[RunDiscovery], scale: Scale) -> ColorScale:
     """One ramp for all runs on `scale`. It spans at least four points in ten, so that small gaps look small."""
-    items: list[Estimate] = [item for run in runs if run.scale == scale for item in (*run.roles, *run.handoffs)]
+    alike = [run for run in runs if run.scale == scale]
+    items: list[Estimate] = [item for run in alike for item in (*run.roles[:MAX_NODES], *run.handoffs[:MAX_EDGES])]
     means = [item.mean for item in items if item.mean is not None and item.scored >= 3] or [scale.low, scale.high]
     step = 10 ** round(math.log10((scale.high - scale.low) / 10))
     slack = max(0, scale.points(4) - (max(means) - min(means))) / 2
@@ -46,7 +50,7 @@ class Network:
         """The nodes to draw: the ends, those of marked handoffs, then the most frequent."""
         ends = {*MARKERS, *(role for handoff in self.marks for role in (handoff.source, handoff.target))}
         ranked = sorted(self._all_nodes.items(), key=lambda item: (item[0] not in MARKERS, item[0] not in ends))
-        kept = dict(ranked[:MAX_NODES])
+        kept = dict(ranked[: MAX_NODES if len(self._all_edges) > MAX_EDGES else _MAX_SPARSE_NODES])
         return {name: node for name, node in self._all_nodes.items() if name in kept}
 
     @cached_property
@@ -80,6 +84,7 @@ class Network:
             caption=caption,
             legend=legend,
             legend_title=self._score_name.capitalize(),
+            direction=self._direction,
             first=START,
             last=COMPLETE,
         )
@@ -97,7 +102,6 @@ class Network:
         least = min(len(self._backbone), self.main)
         sizes = sorted({least, self.main, (self.main + self.drawable) // 2, self.drawable})
         sizes = [size for size in sizes if size in (self.main, self.drawable) or abs(size - self.main) >= 6]
-        bare = [Graph(self._drawn_nodes, self._drawn_edges[:size], first=START, last=COMPLETE) for size in sizes]
         colors = {"name": self._score_name, "low": self.colors.low, "high": self.colors.high, "ramp": RAMP}
         return {
             "kind": self.kind,
@@ -106,13 +110,32 @@ class Network:
                 vars(drawn) | {"count": edge.count, "score": self._score(edge), "share": edge.share}
                 for drawn, edge in zip(self._drawn_edges, self.edges, strict=True)
             ],
-            "layouts": [layout(graph) for graph in bare],
+            "layouts": [self._layout(size) for size in sizes],
             "least": least,
             "main": self.main,
             "total": len(self._all_edges),
             "colors": colors if self.run.scored_by else None,
             "note": self._omission,
         }
+
+    def _bare(self, edges: int, direction: str) -> Graph:
+        return Graph(self._drawn_nodes, self._drawn_edges[:edges], direction=direction, first=START, last=COMPLETE)
+
+    def _layout(self, edges: int) -> dict[str, Any]:
+        return (
+            self._downwards
+            if (edges, self._direction) == (self.main, "TB")
+            else layout(self._bare(edges, self._direction))
+        )
+
+    @cached_property
+    def _downwards(self) -> dict[str, Any]:
+        return layout(self._bare(self.main, "TB"))
+
+    @cached_property
+    def _direction(self) -> str:
+        """Many roles side by side make a flat strip, which reads better as a column."""
+        return "LR" if self._downwards["width"] > max(_WIDEST_PICTURE, 2.5 * self._downwards["height"]) else "TB"
 
     @cached_property
     def _all_nodes(self) -> dict[str, NodeStats]:
@@ -152,7 +175,7 @@ class Network:
 
     @cached_property
     def _drawn_edges(self) -> list[Edge]:
-        most = max((edge.count for edge in self.edges), default=1)
+        most = max([_FULL_WIDTH_FROM, *(edge.count for edge in self.edges)])
         drawn = []
         for edge in self.edges:
             mark = self.marks.get(edge.handoff, "")
@@ -163,8 +186,8 @@ class Network:
 
     @property
     def _omission(self) -> str:
-        total = len(self._all_nodes)
-        return f"{len(self.nodes)} of {counted(total, self.kind)} are drawn." if total > len(self.nodes) else ""
+        drawn, total = (len(nodes.keys() - set(MARKERS)) for nodes in (self.nodes, self._all_nodes))
+        return f"{drawn} of {counted(total, self.kind)} are drawn." if total > drawn else ""
 
     @property
     def _score_name(self) -> str:

@@ -74,9 +74,11 @@ class RunReport:
 
     def _findings(self) -> list[str]:
         """Proven weak handoffs lead, then what `discover` found, then the rest of what `prune` found."""
-        found = [*self.run.findings, *(self.pruning.findings if self.pruning else ())]
+        # Figures about the whole run would contradict those about a part of it.
+        pruned = self.pruning.findings if self.pruning and self.pruning.cases == self.run.cases else []
+        found = [*self.run.findings, *pruned]
         findings = [finding.text for finding in sorted(found, key=lambda finding: finding.kind != "weak handoff")]
-        if not self.pruning and (weak := [str(handoff) for handoff, mark in self.marks.items() if mark == WEAK]):
+        if not pruned and (weak := [str(handoff) for handoff, mark in self.marks.items() if mark == WEAK]):
             names = ", ".join(weak[:_MOST_NAMED]) + ", and more" * (len(weak) > _MOST_NAMED)
             findings.insert(1, f"Allowed but weak: {names}. pm-agents prune shows the evidence.")
         return list(dict.fromkeys(findings))

@@ -7,12 +7,14 @@ from pathlib import Path
 
 from pm_agents.errors import LogError
 from pm_agents.eventlog import source
-from pm_agents.eventlog.agents_sna import holds_agents_sna
+from pm_agents.eventlog.agents_sna import folders_of, holds_agents_sna
 from pm_agents.eventlog.runs.folder import is_run_folder
 from pm_agents.files import bundled
+from pm_agents.report.analysis import analysis_files
 from pm_agents.report.text import file_names
 
 MAX_LOGS = 500
+_MAX_PER_FOLDER = 100
 _MAX_FOLDERS = 2000
 _SAMPLE = "simulated-sample.csv"
 _OF_AGENTS_SNA = {"agent_evaluations", "benchmark_runs"}
@@ -23,15 +25,6 @@ class Entry:
     label: str
     group: str
     path: Path
-    root: Path
-    """The folder that nothing read for this log may leave."""
-
-    def files(self) -> list[Path]:
-        """Everything that belongs to the log. A link that leads out of `root` is refused."""
-        files = [self.path, *self.path.rglob("*")] if self.path.is_dir() else [self.path]
-        if not all(file.resolve().is_relative_to(self.root) for file in files if file.is_symlink()):
-            raise LogError(f"{self.label}: this holds a link that leads out of the folders that were served.")
-        return files
 
 
 class Catalog:
@@ -49,9 +42,9 @@ class Catalog:
                 if path not in seen and len(found) < MAX_LOGS:
                     seen.add(path)
                     label = Path(name, path.relative_to(root))
-                    found[label.as_posix()] = Entry(label.as_posix(), label.parent.as_posix(), path, root)
-        if (sample := bundled(f"logs/{_SAMPLE}").resolve()) not in seen:
-            found.setdefault(f"sample/{_SAMPLE}", Entry(f"sample/{_SAMPLE}", "sample", sample, sample.parent))
+                    found[label.as_posix()] = Entry(label.as_posix(), "/".join(label.parts[:-1]) or name, path)
+        if (sample := _sample()) not in seen:
+            found.setdefault(f"sample/{_SAMPLE}", Entry(f"sample/{_SAMPLE}", "sample", sample))
         self._entries = found
         return list(found.values())
 
@@ -62,16 +55,34 @@ class Catalog:
             raise LogError(f"{label}: no such log in the folders that were served.")
         return self._entries[label]
 
+    def files(self, entry: Entry) -> list[Path]:
+        """Everything that reading the log may touch. It is refused if any of that lies outside the served folders."""
+        allowed = [*self.roots, self._uploads, _sample()]
+        files = [entry.path]
+        for folder in dict.fromkeys([entry.path, *folders_of(entry.path)]):
+            files += [folder, *folder.rglob("*")] if folder.is_dir() else []
+        for file in files:
+            if not any(map(file.resolve().is_relative_to, allowed)):
+                raise LogError(
+                    f"{entry.label}: part of this log ({file.name}) lies outside the served folders. "
+                    "Start pm-agents serve with a folder that holds all of it."
+                )
+        return files
+
     def place_for(self, name: str) -> Entry:
         """Where to save an upload. It is listed once it is passed to `add`."""
         ending = source.ending(Path(name)) + ".gz" * name.lower().endswith(".gz")
         stem, ending = file_names([source.stem(Path(name))])[0], f".{file_names([ending])[0]}" if ending else ""
         taken = [source.stem(entry.path) for entry in self._uploaded.values()]
         file = file_names([*taken, stem])[-1] + ending
-        return Entry(f"uploads/{file}", "uploads", self._uploads / file, self._uploads)
+        return Entry(f"uploads/{file}", "uploads", self._uploads / file)
 
     def add(self, entry: Entry) -> None:
         self._uploaded[entry.label] = self._entries[entry.label] = entry
+
+
+def _sample() -> Path:
+    return bundled(f"logs/{_SAMPLE}").resolve()
 
 
 def _logs_under(root: Path) -> Iterator[Path]:
@@ -89,8 +100,14 @@ def _logs_under(root: Path) -> Iterator[Path]:
             several = _OF_AGENTS_SNA & {path.name, *(item.name for item in inside)}
             if not several and holds_agents_sna(path):
                 yield path
-            elif not (path / "discovery.json").exists():
-                yield from (item for item in inside if item.is_file() and source.ending(item) in source.KINDS)
-                waiting += [item for item in inside if item.is_dir()]
+                continue
+            reports = analysis_files(path)
+            logs = [item for item in inside if item.is_file() and source.ending(item) in source.KINDS]
+            logs = [log for log in logs if log not in reports]
+            # Traces come as a file for each conversation, and their folder is one run.
+            if sum(source.KINDS[source.ending(log)] == source.JSON for log in logs) > 1:
+                yield path
+            yield from logs[:_MAX_PER_FOLDER]
+            waiting += [item for item in inside if item.is_dir()]
         except (OSError, LogError):
             continue

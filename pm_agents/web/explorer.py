@@ -18,7 +18,7 @@ from pm_agents.errors import LogError, PmAgentsError, did_you_mean
 from pm_agents.eventlog import columns as c
 from pm_agents.eventlog.options import ReadOptions
 from pm_agents.eventlog.order import handoff_rows
-from pm_agents.eventlog.read import read_log
+from pm_agents.eventlog.read import LogSource, read_log
 from pm_agents.eventlog.runs.folder import is_run_folder, load_run
 from pm_agents.eventlog.table import split_runs
 from pm_agents.eventlog.write import write_log
@@ -75,7 +75,7 @@ class Explorer:
 
     def check(self, entry: Entry) -> None:
         """Raise unless the file is a log."""
-        self._stamps[entry.label] = stamp = _stamp(entry)
+        self._stamps[entry.label] = stamp = self._stamp(entry)
         self._read(entry, stamp)
 
     def view(self, label: str, run: str, filters: Filters, config: str | None) -> dict[str, Any]:
@@ -95,8 +95,14 @@ class Explorer:
     def compare(self, first: tuple[str, str], second: tuple[str, str], *, mixed_judges: bool) -> str:
         if first == second:
             raise LogError("This is the same run twice. Choose another to compare it with.")
-        tables = self._table(*first), self._table(*second)
-        return comparison_page(compare(*tables, mixed_judges=mixed_judges))
+        sources = self._source(*first), self._source(*second)
+        return comparison_page(compare(*sources, mixed_judges=mixed_judges))
+
+    def _source(self, label: str, run: str) -> LogSource:
+        """A run folder as it is on disk where possible, because `compare` also uses its config."""
+        log, table = self._log(label), self._table(label, run)
+        whole = log.config and len(log.runs) == 1 and self._reading == ReadOptions(text=True)
+        return self._catalog.find(label).path if whole else table
 
     def _pruning(self, label: str, run: str, config: str | None) -> Pruning | str:
         known = self._log(label).prunings
@@ -116,8 +122,11 @@ class Explorer:
     def _log(self, label: str) -> _Log:
         entry = self._catalog.find(label)
         if label not in self._stamps:
-            self._stamps[label] = _stamp(entry)
+            self._stamps[label] = self._stamp(entry)
         return self._read(entry, self._stamps[label])
+
+    def _stamp(self, entry: Entry) -> object:
+        return tuple((found.st_mtime_ns, found.st_size) for found in map(Path.stat, self._catalog.files(entry)))
 
     def _read_now(self, entry: Entry, stamp: object) -> _Log:
         def by_label(message: object) -> str:
@@ -130,10 +139,6 @@ class Explorer:
             raise LogError(by_label(error)) from error
         config = load_run(entry.path).config if is_run_folder(entry.path) else None
         return _Log(dict(split_runs(table)), [by_label(notice) for notice in notices], config)
-
-
-def _stamp(entry: Entry) -> object:
-    return tuple((found.st_mtime_ns, found.st_size) for found in map(Path.stat, entry.files()))
 
 
 def _fitting_presets(table: pd.DataFrame) -> list[str]:

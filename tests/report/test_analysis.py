@@ -169,5 +169,5 @@ def test_two_hundred_roles_give_a_bounded_drawing_and_whole_sheets(tmp_path):
     write(tmp_path, table)
     network = view_of(tmp_path)["runs"][0]["networks"][0]
     assert len(network["nodes"]) == MAX_NODES and len(network["layouts"][-1]["edges"]) <= MAX_EDGES
-    assert network["note"] == f"{MAX_NODES} of 202 roles are drawn."
+    assert network["note"] == f"{MAX_NODES - 2} of 200 roles are drawn."
     assert len(rows_of(tmp_path / "handoffs.csv")) == network["total"] > 2000

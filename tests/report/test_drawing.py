@@ -78,6 +78,7 @@ def test_latex_prints_text_as_it_is(text, escaped):
 def test_a_latex_table_has_minus_signs_and_breaks_across_pages_when_long():
     assert "a-b & $-$1.5 & - \\\\" in latex.table("T", ["x", "y", "z"], [["a-b", "-1.5", "-"]])
     assert "longtable" in latex.table("T", ["x"], [["a"]] * 100)
+    assert "{p{0.60\\linewidth}r}" in latex.table("T", ["x", "y"], [["a → " * 30, 1]])
 
 
 def test_file_names_are_safe_and_distinct():

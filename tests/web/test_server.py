@@ -86,7 +86,33 @@ def test_only_the_served_folders_are_read(start, tmp_path):
     run = tmp_path / "logs" / "chats" / say(api)["run"]
     (run / "journal.jsonl").rename(tmp_path / "journal.jsonl")
     (run / "journal.jsonl").symlink_to(tmp_path / "journal.jsonl")
-    assert "leads out" in api.post("open", json={"log": f"logs/chats/{run.name}"}).json()["error"]
+    assert "outside the served folders" in api.post("open", json={"log": f"logs/chats/{run.name}"}).json()["error"]
+
+
+def test_a_run_of_agents_sna_is_refused_if_its_texts_lie_outside(start, published, tmp_path):
+    name = "gpt-5.4-mini-no-agent"
+    shutil.copytree(published / name, tmp_path / "checkout/agent_evaluations" / name)
+    (tmp_path / "checkout/benchmark_runs" / name).mkdir(parents=True)
+    half, whole = client(start(tmp_path / "checkout/agent_evaluations")), client(start(tmp_path / "checkout"))
+    assert "outside the served folders" in half.post("open", json={"log": f"agent_evaluations/{name}"}).text
+    assert whole.post("open", json={"log": f"checkout/agent_evaluations/{name}"}).json()["runs"] == [name]
+
+
+def test_reports_are_not_listed_as_logs_and_a_folder_of_traces_is(start, tmp_path):
+    pm_agents.discover(
+        shutil.copy(SAMPLE, tmp_path / "logs"), categories=["cat01"], min_count=5, output=tmp_path / "logs"
+    )
+    (tmp_path / "logs/traces").mkdir()
+    for name in ("1.json", "2.json"):
+        (tmp_path / "logs/traces" / name).write_text(
+            json.dumps([{"role": "assistant", "name": role, "content": "Hi."} for role in "ab"])
+        )
+    api = client(start())
+    labels = [log["label"].removeprefix("logs/") for log in api.get("logs").json()][:-1]
+    assert labels == ["simulated-sample.csv", "traces", "traces/1.json", "traces/2.json"]
+    opened = api.post("open", json={"log": "logs/traces"}).json()
+    query = {"log": opened["log"], "run": opened["run"]}
+    assert api.post("explore", json=query).json()["stats"][0][:2] == ["Conversations", "2"]
 
 
 def test_a_key_goes_only_to_the_server_that_it_was_given_for(start, monkeypatch, tmp_path):

@@ -2,6 +2,7 @@ import json
 import threading
 
 import pytest
+from PIL import Image
 
 import pm_agents
 from pm_agents.files import bundled
@@ -154,9 +155,7 @@ def exclude_and_download(page, folder):
 def test_open_a_published_run_exclude_a_handoff_and_compare(page, start, published, tmp_path):
     page.goto(start(published).url)
     page.get_by_role("link", name="Explore").click()
-    page.get_by_label("Log and filters").get_by_role("combobox").first.select_option(
-        label="gpt-5.4-mini-verification-heavy"
-    )
+    page.get_by_role("combobox", name="Log").select_option(label="gpt-5.4-mini-verification-heavy")
     handoff, config, run = exclude_and_download(page, tmp_path)
     assert config == pm_agents.load_config("verification-heavy").excluding([handoff])
     assert (run.cases, round(run.final.mean, 3)) == (57, 6.549)
@@ -190,6 +189,19 @@ def test_upload_filter_exclude_and_chat_with_the_result(page, start, tmp_path):
     )
     send(page)
     expect(page.locator(".exchange")).to_contain_text("Open run")
+
+
+def test_an_attached_image_reaches_the_model_and_shows_in_the_chat(page, start, tmp_path):
+    Image.new("RGB", (30, 20)).save(tmp_path / "plot.png")
+    with Loopback() as server:
+        page.goto(start(model="m", base_url=server.url).url)
+        page.get_by_label("Preset").select_option("no-agents")
+        page.get_by_label("Image files").set_input_files(tmp_path / "plot.png")
+        expect(page.get_by_role("button", name="Remove image 1")).to_be_visible()
+        send(page)
+        expect(page.get_by_alt_text("Attached image")).to_have_js_property("naturalWidth", 30)
+        expect(page.locator(".answer")).to_contain_text("Reply")
+    assert "data:image/png;base64," in json.dumps(server.calls[0].body)
 
 
 def test_without_the_token_the_page_says_what_to_do(page, start):

@@ -4,26 +4,33 @@ import { inspect } from "./inspector.js";
 import { networkView, sameSelection, selectionName } from "./network.js";
 import { intervalPlot, roleChart, tableView, turnChart } from "./tables.js";
 
+const FIRST_FINDINGS = 5;
 const FIRST_CANDIDATES = 5;
 
 const card = (title, controls, ...children) =>
   h("section", { class: "card", "aria-label": title }, h("div", { class: "toolbar" }, h("h2", {}, title), controls), children);
 
-const findingList = (findings) => h("ol", { class: "findings" }, findings.map((finding) => h("li", {}, finding)));
-
-function tablesCard(title, tables, onselect) {
-  const body = h("div");
-  const show = (index) => fill(body, tableView(tables[index], onselect));
-  show(0);
-  return card(title, tables.length > 1 && switcher(title, tables.map((table) => table.title), show), body);
+function findingList(findings) {
+  const items = findings.map((finding) => h("li", {}, finding));
+  const list = h("ol", { class: "findings" }, items.length > FIRST_FINDINGS + 1 ? items.slice(0, FIRST_FINDINGS) : items);
+  const more = note(link(`Show ${items.length - FIRST_FINDINGS} more`, () => (fill(list, items), more.remove())));
+  return [list, list.children.length < items.length && more];
 }
 
-function networkCard(run, source) {
+function tablesCard(title, tables, chosen, onselect) {
+  const body = h("div");
+  const show = (index) => ((chosen.table = tables[index].name), fill(body, tableView(tables[index], onselect)));
+  const first = Math.max(0, tables.findIndex((table) => table.name === chosen.table));
+  show(first);
+  return card(title, tables.length > 1 && switcher(title, tables.map((table) => table.title), show, first), body);
+}
+
+function networkCard(run, source, chosen) {
   const [picture, inspector] = [h("div"), h("aside", { class: "inspector", "aria-label": "Selection" })];
-  let [network, asMatrix, view, selected] = [run.networks[0], false, null, null];
+  let view = null;
 
   function select(selection) {
-    selected = selection;
+    chosen.selection = selection;
     view.select(selection);
     const hadFocus = inspector.contains(document.activeElement);
     fill(inspector, inspect(run, selection, source, select)).scrollTop = 0;
@@ -31,21 +38,21 @@ function networkCard(run, source) {
   }
 
   function draw() {
-    view = networkView(network, asMatrix, (selection) => {
-      select(sameSelection(selection, selected) ? null : selection);
+    view = networkView(run.networks[chosen.network] ?? run.networks[0], chosen.shape === 1, (selection) => {
+      select(sameSelection(selection, chosen.selection) ? null : selection);
       inspector.firstChild.scrollIntoView({ block: "nearest" });
     });
-    view.select(selected);
+    view.select(chosen.selection);
     fill(picture, view.element);
   }
 
   draw();
-  select(null);
+  select(chosen.selection);
   const element = card("Handoff network", [
-    run.networks.length > 1 && switcher("Network of", ["Roles", "Models"], (index) => ((network = run.networks[index]), draw())),
-    switcher("Shown as", ["Graph", "Matrix"], (index) => ((asMatrix = index === 1), draw())),
+    run.networks.length > 1 && switcher("Network of", ["Roles", "Models"], (index) => ((chosen.network = index), draw()), chosen.network),
+    switcher("Shown as", ["Graph", "Matrix"], (index) => ((chosen.shape = index), draw()), chosen.shape),
   ], h("div", { class: "workspace" }, picture, inspector));
-  return { element, reveal: (selection) => (select(selection), inspector.firstChild.scrollIntoView({ block: "center" })) };
+  return { element, reveal: (selection) => (select(selection), inspector.scrollIntoView({ block: "center" })) };
 }
 
 /** `prune`'s candidates. `tick`, if given, makes the cell in which one is chosen. */
@@ -74,9 +81,12 @@ export function candidatesTable(pruning, onselect, tick) {
   ];
 }
 
-/** One run. `pruningView`, if given, makes the body of the card on pruning from the run and a function that reveals a selection. */
-export function runView(run, source, pruningView) {
-  const network = networkCard(run, source);
+/**
+ * One run. `chosen` remembers the reader's choices, for the next view that gets it. `pruningView` makes the body of the
+ * card on pruning, from the run and a function that reveals a selection.
+ */
+export function runView(run, source, chosen = {}, pruningView = null) {
+  const network = networkCard(run, source, chosen);
   const pruning = pruningView?.(run, network.reveal) ?? (run.pruning && candidatesTable(run.pruning, network.reveal));
   return h("div", { class: "run" },
     card("Findings", run.simulated && badge("simulated", "Simulated data"), findingList(run.findings)),
@@ -88,7 +98,7 @@ export function runView(run, source, pruningView) {
       run.turns.length > 1 && card("Score by turn", null, turnChart(run.turns, run.scale), note("Means with 95% intervals.")),
       run.roles.length > 1 && card("Score by role", null, roleChart(run.roles, run.scale),
         note("Raw means of the most frequent roles. Hard questions lower them."))),
-    tablesCard("Tables", run.tables, network.reveal));
+    tablesCard("Tables", run.tables, chosen, network.reveal));
 }
 
 /** Every run of a report: what they say together, then any one or two of them in full. */
@@ -110,7 +120,7 @@ export function analysisView({ runs, tables }, source) {
   return [
     card("Findings by run", null, h("ul", { class: "leads" }, runs.map((run, index) => h("li", {},
       link(run.name, () => open(index)), " ", run.simulated && badge("simulated", "Simulated data"), h("div", {}, run.findings[0]))))),
-    tablesCard("Side by side", tables),
+    tablesCard("Side by side", tables, {}),
     toolbar,
     body,
   ];

@@ -31,12 +31,12 @@ export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${
 
 export const rounded = (value) => String(Number(value.toFixed(2)));
 
-/** A row of buttons of which one is pressed. It starts at the first and calls `onchange` with the index. */
-export function switcher(label, names, onchange) {
+/** A row of buttons of which one is pressed. `onchange` gets the index. */
+export function switcher(label, names, onchange, first = 0) {
   const press = (chosen) => buttons.forEach((button, index) => button.setAttribute("aria-pressed", index === chosen));
   const buttons = names.map((name, index) =>
     h("button", { type: "button", onclick: () => (press(index), onchange(index)) }, name));
-  press(0);
+  press(first);
   return h("div", { class: "switch", role: "group", "aria-label": label }, buttons);
 }
 

@@ -83,8 +83,8 @@ function figures(run, selection) {
 function neighbours(run, [kind, source, name], onselect) {
   if (source !== null) return null;
   const handoffs = run.tables.flatMap((table) => table.selections).filter(([of, from]) => of === kind && from !== null);
-  return [["Gets work from", 2, 1], ["Hands work to", 1, 2]].map(([title, own, other]) => {
-    const found = handoffs.filter((handoff) => handoff[own] === name).slice(0, 8);
+  return [["Gets work mostly from", 2, 1], ["Hands work mostly to", 1, 2]].map(([title, own, other]) => {
+    const found = handoffs.filter((handoff) => handoff[own] === name).slice(0, 5);
     return found.length > 0 && note(`${title}: `, found.map((handoff, index) =>
       [index > 0 && ", ", link(handoff[other], () => onselect(handoff))]));
   });

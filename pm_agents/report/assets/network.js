@@ -1,7 +1,7 @@
 // The handoff network, from `Network.view`. A selection is [kind, sender or null, receiver].
 import { counted, fill, h, note, rounded, svg } from "./dom.js";
 
-const SMALLEST_FIT = 0.62;
+const [SMALLEST_SCALE, LARGEST_SCALE, TALLEST] = [0.62, 1.2, 850];
 
 export const sameSelection = (a, b) => Boolean(a && b) && a.every((part, index) => part === b[index]);
 
@@ -51,7 +51,8 @@ export function drawNetwork(network, shown, onselect) {
   const nodes = network.nodes.map((node, index) =>
     part([network.kind, null, node.name], "node", node.color, node.detail, nodeShape(node, layout.nodes[index])));
   const [width, height] = [layout.width + 24, layout.height + 24];
-  const style = { width: `clamp(${width * SMALLEST_FIT}px, 100%, ${width * 1.2}px)` };
+  const full = `${width * Math.min(LARGEST_SCALE, TALLEST / height)}px`;
+  const style = { width: `clamp(${width * SMALLEST_SCALE}px, 100%, ${full})`, "--full": full };
   return svg("svg",
     { class: "network", viewBox: `-12 -12 ${width} ${height}`, style, role: "group", "aria-label": "Handoff network" },
     edges.reverse(), nodes);

@@ -90,7 +90,7 @@ export function chatSection({ team, limits, openRun }) {
     const atEnd = thread.scrollHeight - thread.scrollTop - thread.clientHeight < 80;
     const added = state.thread.some((id) => !views.has(id));
     if (added || state.thread.length !== views.size || version < 0) {
-      views = new Map(state.thread.map((id, index) => [id, views.get(id) ?? exchangeView(state.changed[id],
+      views = new Map(state.thread.map((id, index) => [id, views.get(id) ?? exchangeView(state.changed[id], index === state.thread.length - 1,
         { resume: command("resume", { index }), judge: command("judge", { index }), open: openRun })]));
       fill(thread, views.size ? [...views.values()].map((view) => view.element) : emptyState("Ask the team a question",
         h("p", {}, "A selector picks who speaks next. Every turn shows here, and is recorded as a run."),

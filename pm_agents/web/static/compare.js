@@ -36,7 +36,7 @@ export function compareSection() {
   welcome();
   const element = h("div", { class: "page" },
     h("section", { class: "card", "aria-label": "Runs to compare" },
-      h("div", { class: "controls" }, sides.map((each) => each.fields),
+      h("div", { class: "controls logs" }, sides.map((each) => each.fields),
         h("label", { class: "choice end" }, mixed, "Allow different judges")), errors),
     body);
   const enter = reporting(errors, async () => {

@@ -29,10 +29,10 @@ function attachment(name) {
   return image;
 }
 
-export function exchangeView(first, actions) {
+export function exchangeView(first, unfolded, actions) {
   const items = new Map();
   const [summary, list, answer, footer] = [h("summary"), h("div"), h("div", { class: "answer" }), h("div")];
-  const trace = h("details", { class: "trace", open: !first.answer }, summary, list);
+  const trace = h("details", { class: "trace", open: unfolded || !first.answer }, summary, list);
   const element = h("article", { class: "exchange" },
     h("div", { class: "message" }, first.images.map(attachment), h("div", { class: "plain" }, first.prompt)), trace, answer, footer);
 

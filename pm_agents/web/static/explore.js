@@ -24,15 +24,17 @@ export function exploreSection(workbench) {
   const least = h("input", { type: "number", min: 1, value: 1, oninput: () => least.value && least.checkValidity() && redraw() });
   const [errors, notices, body] = [h("div"), h("div"), h("div")];
   const runField = field("Run", runs);
-  let [opened, pruning, listed, requests] = [null, null, [], 0];
+  let [opened, pruning, chosen, listed, requests] = [null, null, {}, [], 0];
 
   const query = () => ({
     log: opened.log, run: opened.run, min_count: Math.max(1, Math.floor(least.value)),
     categories: [category.value].filter(Boolean), models: [model.value].filter(Boolean),
   });
-  const exportAs = (ending) => reporting(errors, async () =>
-    download(`${opened.fileName}.${ending}`, await (await request("/api/export", { ...query(), ending })).blob()));
-  const filters = h("div", { class: "controls", hidden: true },
+  const exportAs = (ending) => reporting(errors, async () => {
+    const name = `${opened.fileName}.${ending}`;
+    download(name, await (await request("/api/export", { ...query(), ending })).blob());
+  });
+  const filters = h("section", { class: "card controls filters", "aria-label": "Filters", hidden: true },
     field("Category", category), field("Model", model), field("Handoffs seen at least", least),
     h("div", { class: "toolbar end" }, EXPORTS.map(([name, ending]) =>
       button(`Download ${name}`, exportAs(ending), { title: "The filtered conversations, without message text" }))));
@@ -54,7 +56,8 @@ export function exploreSection(workbench) {
     const source = { showText, conversations: (_, selection, start) => call("/api/conversations", { ...asked, selection, start }) };
     body.setAttribute("aria-busy", true);
     try {
-      fill(body, runView(await exploring("/api/explore", { ...asked, config: pruning.config() }), source, pruning.view));
+      const run = await exploring("/api/explore", { ...asked, config: pruning.config() });
+      if (number === requests) fill(body, runView(run, source, chosen, pruning.view));
     } catch (error) {
       if (error.name !== "AbortError") fill(body, problem(error.message));
     }
@@ -64,7 +67,9 @@ export function exploreSection(workbench) {
   async function open(log, run) {
     logs.value = log;
     filters.hidden = runField.hidden = true;
+    requests++;
     fill(errors), fill(notices);
+    body.setAttribute("aria-busy", false);
     if (!log) return welcome();
     fill(body, loading(`Reading ${log}…`));
     try {
@@ -77,7 +82,7 @@ export function exploreSection(workbench) {
     for (const [select, names] of [[category, opened.categories], [model, opened.models]]) {
       fill(select, option("", "All"), names.map((name) => option(name))).disabled = names.length < 2;
     }
-    [least.value, filters.hidden] = [1, false];
+    [least.value, filters.hidden, chosen] = [1, false, {}];
     fill(notices, opened.notices.map((text) => h("p", { class: "notice" }, text)));
     pruning = pruningPanel(opened, workbench, redraw);
     await redraw();
@@ -98,11 +103,11 @@ export function exploreSection(workbench) {
 
   runField.hidden = true;
   const element = h("div", { class: "page" },
-    h("section", { class: "card", "aria-label": "Log and filters" },
-      h("div", { class: "controls" }, field("Log", logs), runField,
+    h("section", { class: "card", "aria-label": "Log" },
+      h("div", { class: "controls logs" }, field("Log", logs), runField,
         h("div", { class: "toolbar end" }, fileButton("Upload a log", { "aria-label": "Log file" }, upload))),
-      filters, notices, errors),
-    body);
+      notices, errors),
+    filters, body);
   return {
     element: acceptDrops(element, upload),
     enter: reporting(errors, refresh),

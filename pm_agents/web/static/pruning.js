@@ -36,7 +36,7 @@ export function pruningPanel(opened, { presets, team, useInChat }, onconfig) {
     if (!pruned.diff) return fill(result, note("Tick a handoff to see how the config would change."));
     fill(result,
       h("pre", { class: "diff", tabindex: 0, role: "group", "aria-label": "Config diff" },
-        pruned.diff.trimEnd().split("\n").map((line) => h("div", { class: DIFF_CLASSES[line[0]] }, line))),
+        pruned.diff.trimEnd().split("\n").slice(2).map((line) => h("div", { class: DIFF_CLASSES[line[0]] }, line))),
       h("div", { class: "toolbar" },
         button("Download config", () => download(`${opened.fileName}-pruned.json`, pruned.config), { class: "primary" }),
         button("Use in the chat", () => useInChat(pruned.config))));

@@ -28,6 +28,7 @@ export function settingsButton(settings, defaultModel) {
     const save = reporting(errors, async (newKey) => {
       const named = simulated.checked ? { model: "sim", judge_model: "" } : { model: model.value, judge_model: judge.value };
       settings = await call("/api/settings", { ...named, server: server.value, key: newKey });
+      if (!settings.simulated) defaultModel = settings.model;
       label();
       dialog.close();
     });
