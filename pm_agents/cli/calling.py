@@ -1,8 +1,9 @@
 """The options and the progress bar of every command that calls a model."""
 
+import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -79,32 +80,34 @@ def spent(usage: "Usage") -> str:
 
 @contextmanager
 def progress_bar(label: str) -> Iterator["OnProgress"]:
-    """A bar with tokens and cost on stderr. Ctrl-C ends the command with a word on resuming."""
+    """Progress with tokens and cost on stderr. Ctrl-C ends the command with a word on resuming."""
+    try:
+        with _bar(label) if sys.stderr.isatty() else nullcontext(_lines(label)) as show:
+            yield show
+    except KeyboardInterrupt:
+        typer.echo("Interrupted. Every call that returned is kept; the same command resumes.", err=True)
+        raise typer.Exit(130) from None
+
+
+@contextmanager
+def _bar(label: str) -> Iterator["OnProgress"]:
     from rich import progress
 
     from pm_agents.report.terminal import console
 
-    out = console(stderr=True)
-    columns = (progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeElapsedColumn())
-    bar = progress.Progress(label, *columns, "{task.description}", console=out, transient=True, redirect_stdout=False)
-    task = bar.add_task("", total=None)
+    columns = (progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeElapsedColumn(), "{task.description}")
+    with progress.Progress(label, *columns, console=console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task("", total=None)
+        yield lambda state: bar.update(task, completed=state.done, total=state.total, description=spent(state.usage))
 
+
+def _lines(label: str) -> "OnProgress":
     due = time.monotonic() + _SECONDS_BETWEEN_LINES
 
     def show(state: "Progress") -> None:
         nonlocal due
-        if not out.is_terminal and time.monotonic() > due:
+        if time.monotonic() > due:
             due = time.monotonic() + _SECONDS_BETWEEN_LINES
-            out.print(f"{label}: {state.done:,} of {state.total:,}. {spent(state.usage)}.")
-        bar.update(task, completed=state.done, total=state.total, description=spent(state.usage))
+            typer.echo(f"{label}: {state.done:,} of {state.total:,}. {spent(state.usage)}.", err=True)
 
-    try:
-        if out.is_terminal:
-            bar.start()
-        yield show
-    except KeyboardInterrupt:
-        out.print("Interrupted. Every call that returned is kept; the same command resumes.")
-        raise typer.Exit(130) from None
-    finally:
-        if out.is_terminal:
-            bar.stop()
+    return show

@@ -36,7 +36,6 @@ def run(
     Try:  pm-agents run balanced questions.csv -o logs/first --model sim --judge-model sim
     """
     from pm_agents.api.run import run
-    from pm_agents.report.run_terminal import print_lines, reason_lines, score_line
 
     with progress_bar("Conversations") as on_progress:
         result = run(
@@ -57,6 +56,8 @@ def run(
     if as_json:
         print_json(result)
     else:
+        from pm_agents.report.run_terminal import print_lines, reason_lines, score_line
+
         counts = f"{result.completed:,} completed, {result.failed:,} failed"
         counts += f", {result.unfinished:,} unfinished" if result.unfinished else ""
         resumed = f" In all: {spent(result.total_usage)}." if result.total_usage.calls > result.calls else ""

@@ -7,7 +7,7 @@ import re
 import ssl
 import uuid
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
@@ -30,9 +30,12 @@ from pm_agents.conversation.model import (
 )
 from pm_agents.conversation.options import SECRET_NAME, ModelOptions
 from pm_agents.conversation.requests import Select
+from pm_agents.errors import PmAgentsError
 from pm_agents.eventlog.runs.entries import Usage, digest
 
 MAX_REPLY_BYTES = 64 * 2**20
+_HEADERS = {"Content-Type": "application/json", "Accept": "*/*", "User-Agent": "pm-agents"}
+_TIMEOUTS = {"timeout": httpx.Timeout(None, connect=10).as_dict()}
 _ABOUT_FORMAT = re.compile(r"response.format|json.(schema|object|mode)|structured output|grammar", re.IGNORECASE)
 _ABOUT_INPUT = re.compile(r"context|too long|too large|image|not found|not exist|valid model", re.IGNORECASE)
 _ABOUT_SYSTEM = re.compile(r"system\W* (role|message|prompt|instruction)|developer instruction", re.IGNORECASE)
@@ -65,10 +68,15 @@ class Client:
 
     def __init__(self, options: ModelOptions, transport: httpx.AsyncBaseTransport | None = None) -> None:
         self._options, self._transport = options, transport
-        key, self._query = options.key(), urlsplit(options.url).query
-        in_query = [value for name, value in parse_qsl(self._query) if SECRET_NAME.search(name)]
+        key, query = options.key(), urlsplit(options.url).query
+        in_query = [value for name, value in parse_qsl(query) if SECRET_NAME.search(name)]
         self._secrets = sorted((text for text in (key, *in_query) if len(text) > 3), key=len, reverse=True)
-        self._headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {key}"} if key else {})
+        self._headers = httpx.Headers(_HEADERS | ({"Authorization": f"Bearer {key}"} if key else {}))
+        try:
+            paths = ("chat/completions", "embeddings")
+            self._urls = {path: httpx.URL(f"{options.server}/{path}{'?' * bool(query)}{query}") for path in paths}
+        except (httpx.InvalidURL, UnicodeError):
+            raise PmAgentsError(f"--base-url {options.server}: this is not a valid address.") from None
         self._session = uuid.uuid4().hex
         self._refused: dict[str, frozenset[str]] = {}
         # A parameter counts as refused only once a call has worked without it: the fault may lie in one input.
@@ -168,12 +176,14 @@ class Client:
         """A successful response. Any error, from here or from the block, leaves as a `CallError` without the key."""
         options = self._options
         http = self._idle.pop() if self._idle else self._connection()
-        url = f"{options.server}/{path}{'?' if self._query else ''}{self._query}"
+        request = httpx.Request(
+            "POST", self._urls[path], headers=self._headers, content=orjson.dumps(body), extensions=_TIMEOUTS
+        )
         try:
             # One deadline for the whole attempt, because keep-alive bytes would reset a read timeout.
             async with (
                 asyncio.timeout(options.timeout),
-                http.stream("POST", url, content=orjson.dumps(body)) as response,
+                aclosing(await http.send(request, stream=True)) as response,
             ):
                 if not response.is_success:
                     raise responses.http_error(response.status_code, await _whole(response), response.headers)
@@ -197,13 +207,7 @@ class Client:
             # Loading the certificates takes longer than many calls, so do it once, and only for https.
             secure = self._options.server.startswith("https")
             self._tls = httpx.create_ssl_context() if secure else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        return httpx.AsyncClient(
-            headers=self._headers,
-            verify=self._tls,
-            timeout=httpx.Timeout(None, connect=10),
-            trust_env=not self._options.is_local,
-            transport=self._transport,
-        )
+        return httpx.AsyncClient(verify=self._tls, trust_env=not self._options.is_local, transport=self._transport)
 
     def _redacted(self, text: str, *, error: bool = False) -> str:
         for secret in self._secrets:
