@@ -40,14 +40,16 @@ def join_scores(table: pd.DataFrame, path: Path) -> pd.DataFrame:
     if category := cells.find(*spellings([c.CATEGORY])):
         given[c.CATEGORY] = cells.texts(category)
     given = given.dropna(subset="value").drop_duplicates([*keys, "value"])
+    if given.empty:
+        raise LogError(f"{path}: the column {column} holds no scores.")
     if (clash := given.duplicated(list(keys))).any():
         cells.refuse(case, clash, f"has a different {column} further up. Keep one row for each.")
 
     wanted = table[list(keys)].assign(**{c.CASE: _case_names(table, given[c.CASE], c.RUN in keys)})
     joined = wanted.merge(given.assign(row=given.index), how="left", on=list(keys))
     if joined["row"].isna().all():
-        example = f"Its first is {keys[c.CASE].iat[0]!r}; the" if len(cells.frame) else "The"
-        raise LogError(f"{path}: no row scores a case of the log. {example} log's first is {table[c.CASE].iat[0]!r}.")
+        examples = f"Its first is {given[c.CASE].iat[0]!r}; the log's first is {table[c.CASE].iat[0]!r}."
+        raise LogError(f"{path}: no row scores a case of the log. {examples}")
     if len(unused := given.index.difference(joined["row"].dropna().unique())):
         log.warning(
             "Skipped rows that match nothing in the log: %s, the first at %s.", len(unused), cells.where(unused[0])

@@ -83,6 +83,7 @@ def test_runs_that_share_case_ids_need_a_run_column(join):
         ("case,score\nq1,1\nq1,2\n", "line 3: case 'q1' has a different score"),
         ("case,score\nq1,good\n", "line 2: score 'good' is not a number"),
         ("case,score\nx,1\n", "Its first is 'x'; the log's first is 'q1'"),
+        ("case,score\nq1,\n", "holds no scores"),
         ("who,what\nq1,1\n", "no column named 'case'"),
     ],
 )

@@ -1,10 +1,12 @@
 """Lists of messages: AutoGen's, AG2's, LangChain's and plain ones. Each list is one conversation."""
 
 from collections import Counter
+from functools import lru_cache
 from typing import Any
 
 import msgspec
 
+from pm_agents.cells import name_key
 from pm_agents.eventlog.traces.turns import Turn
 from pm_agents.eventlog.traces.values import (
     USERS,
@@ -40,6 +42,7 @@ _ROLES = {
 _LANGCHAIN_CLASSES = {f"{name}Message": name.lower() for name in ("AI", "Human", "System", "Tool", "Function")}
 UNNAMED = "assistant"
 _SKIPPED = {TASK: "messages from the user", TOOL: "tool results", SETUP: "system and routing messages"}
+_role_key = lru_cache(1024)(name_key)
 
 
 class Message(msgspec.Struct):
@@ -97,7 +100,7 @@ def parse(item: Any, speaker_key: str | None = None) -> Message:
     message = Message(
         SPEECH,
         speaker,
-        role.lower(),
+        _role_key(role),
         None if moment is None else nanoseconds(moment, "the time"),
         fields,
         usage(counts or {key: fields[key] for key in _FLAT_USAGE if key in fields}),
