@@ -4,8 +4,6 @@ import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import pandas as pd
-
 from pm_agents.errors import PmAgentsError
 from pm_agents.eventlog import columns as c
 from pm_agents.eventlog.agents_sna import holds_agents_sna
@@ -16,7 +14,7 @@ from pm_agents.eventlog.read import LogSource, read_log
 from pm_agents.eventlog.runs.folder import is_run_folder, load_run
 from pm_agents.eventlog.table import is_simulated
 from pm_agents.eventlog.write import format_of, write_log
-from pm_agents.files import PathLike, refuse_overwrite
+from pm_agents.files import PathLike, paths_among, refuse_overwrite
 from pm_agents.records import Record
 
 _log = logging.getLogger("pm_agents")
@@ -48,10 +46,10 @@ def export(
     """
     output, reading = Path(output), reading or ReadOptions()
     written = kind or format_of(output, pairs=pairs)
-    paths = [Path(log).expanduser() for log in logs if not isinstance(log, pd.DataFrame)]
+    paths = [path.expanduser() for path in paths_among(logs)]
     if kind and (pairs or len(logs) != 1 or not (paths and is_run_folder(paths[0]))):
         raise PmAgentsError(f"--as {kind} takes one folder that `pm-agents run` wrote, and no --pairs.")
-    refuse_overwrite(output, [*paths, *filter(None, [reading.scores])])
+    refuse_overwrite(output, paths_among([*paths, reading.scores]))
     if any(_is_read_from(path, output) for path in paths):
         raise PmAgentsError(f"{output}: this is part of an input and would be replaced. Choose another output name.")
     table = read_log(*logs, options=replace(reading, text=text))

@@ -17,7 +17,7 @@ from pm_agents.eventlog import interchange
 from pm_agents.eventlog.attributes import Attributes
 from pm_agents.eventlog.interchange import Attribute, Parts
 from pm_agents.eventlog.ocel import model
-from pm_agents.eventlog.ocel.model import EVENT, ID, OBJECT, TYPE, WHEN, Ocel
+from pm_agents.eventlog.ocel.model import ID, TYPE, WHEN, Ocel
 from pm_agents.eventlog.source import whole_text
 from pm_agents.files import parse_json
 from pm_agents.sheets import as_text, concat, joined
@@ -55,11 +55,10 @@ class _Document(msgspec.Struct, rename="camel"):
 
 def read_json(path: Path) -> Ocel:
     document = _document(path)
-    events, objects, links = Attributes(path), Attributes(path), Attributes(path)
+    events, objects, links = Attributes(path), Attributes(path), model.Links(path)
     for item, values in _items(document.events, document.event_types, f"{path}: event"):
         events.add([*values, (ID, "", str(item.id)), (TYPE, "", item.type), (WHEN, "time", item.time)])
-        for link in item.relationships or ():
-            links.add(((EVENT, "", str(item.id)), (OBJECT, "", str(link.object_id))))
+        links.add(str(item.id), [str(link.object_id) for link in item.relationships or ()])
     for item, values in _items(document.objects, document.object_types, f"{path}: object"):
         objects.add([*reversed(values), (ID, "", str(item.id)), (TYPE, "", item.type)])
     return Ocel(events.frame(), objects.frame(), links.frame())

@@ -11,6 +11,7 @@ from pm_agents.cells import Cells, name_key
 from pm_agents.errors import LogError, did_you_mean
 from pm_agents.eventlog import columns as c
 from pm_agents.eventlog import interchange
+from pm_agents.eventlog.attributes import Attributes, array_of
 from pm_agents.eventlog.interchange import Attribute
 from pm_agents.eventlog.options import ReadOptions
 from pm_agents.eventlog.order import changes
@@ -21,6 +22,8 @@ CONSTANT_SINCE = "1970-01-01T00:00:00Z"
 
 CONVERSATION = "conversation"
 OBJECT_TYPES = {"question": c.QUESTION, CONVERSATION: c.CASE, "agent": c.ROLE, "model": c.MODEL, "run": c.RUN}
+
+_LINKS_PER_CHUNK = 2**16
 
 log = logging.getLogger("pm_agents")
 
@@ -46,6 +49,30 @@ class Ocel:
     """ID, TYPE and the first value of each attribute."""
     links: pd.DataFrame
     """EVENT and OBJECT."""
+
+
+class Links:
+    """The links from events to objects, gathered while reading."""
+
+    def __init__(self, path: Path) -> None:
+        self._stored = Attributes(path)
+        self._events: list[str | None] = []
+        self._objects: list[str] = []
+
+    def add(self, event: str | None, objects: list[str]) -> None:
+        self._events += [event] * len(objects)
+        self._objects += objects
+        if len(self._events) > _LINKS_PER_CHUNK:
+            self._flush()
+
+    def frame(self) -> pd.DataFrame:
+        self._flush()
+        return self._stored.frame()
+
+    def _flush(self) -> None:
+        columns = {EVENT: ("", array_of(self._events)), OBJECT: ("", array_of(self._objects))}
+        self._stored.add_columns(len(self._events), columns)
+        self._events, self._objects = [], []
 
 
 def to_objects(table: pd.DataFrame) -> tuple[pd.DataFrame, list[Attribute], list[Objects]]:

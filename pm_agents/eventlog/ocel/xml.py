@@ -10,34 +10,35 @@ from pm_agents.eventlog import interchange
 from pm_agents.eventlog.attributes import Attributes
 from pm_agents.eventlog.interchange import Attribute, Parts
 from pm_agents.eventlog.ocel import model
-from pm_agents.eventlog.ocel.model import EVENT, ID, OBJECT, TYPE, WHEN, Ocel
+from pm_agents.eventlog.ocel.model import ID, TYPE, WHEN, Ocel
 from pm_agents.eventlog.xml import DECLARATION, elements, escape, escaped, local_name, release
 from pm_agents.sheets import as_text
 
 
 def read_xml(path: Path) -> Ocel:
-    events, objects, links = Attributes(path), Attributes(path), Attributes(path)
+    events, objects, links = Attributes(path), Attributes(path), model.Links(path)
     kinds: dict[str, dict[str, str]] = {"event": {}, "object": {}}
     stream = elements(path, "event-type", "object-type", "event", "object")
     next(stream)
     for element in stream:
         name, id_ = local_name(element), element.get("id")
         if name not in kinds:
-            declared = element.iter("{*}attribute")
-            kinds[name.removesuffix("-type")] |= {item.get("name"): item.get("type") for item in declared}
+            items = element.iter("{*}attribute")
+            kinds[name.removesuffix("-type")] |= {item.get("name"): item.get("type") for item in items}
         elif element.get("object-id") is None:  # The schema calls a link `object` too; pm4py calls it `relationship`.
-            values = [
-                (key, kinds[name].get(key, ""), item.text)
-                for item in element.iter("{*}attribute")
-                if (key := item.get("name")) is not None
-            ]
+            values, linked, declared = [], [], kinds[name]
+            for part in element:
+                for item in part:
+                    if (other := item.get("object-id")) is not None:
+                        linked.append(other)
+                    elif (key := item.get("name")) is not None:
+                        values.append((key, declared.get(key, ""), item.text))
             identity = [(ID, "", id_), (TYPE, "", element.get("type"))]
             if name == "object":
                 objects.add([*reversed(values), *identity])
             else:
                 events.add([*values, *identity, (WHEN, "time", element.get("time"))])
-                for link in element.iter("{*}relationship", "{*}object", "{*}relobj"):
-                    links.add(((EVENT, "", id_), (OBJECT, "", link.get("object-id"))))
+                links.add(id_, linked)
             release(element)
     return Ocel(events.frame(), objects.frame(), links.frame())
 
