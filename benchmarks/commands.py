@@ -56,7 +56,7 @@ MODEL_JOBS = {
     ),
     "skills learn": (
         "skills learn {run} --key category -o {out}.json",
-        "skills_learn('{run}', '{out}.json', key='category')",
+        "skills_learn('{run}', output='{out}.json', key='category')",
     ),
     "skills find": (
         "skills find {library} --queries {queries} --json",

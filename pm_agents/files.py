@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -61,13 +62,21 @@ def refuse_overwrite(output: Path, inputs: Iterable[PathLike]) -> None:
 @contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
     """Yield a scratch path, with the same ending, that takes the place of `path` when the block succeeds."""
-    if path.is_dir():
-        raise PmAgentsError(f"{path}: this is a folder. Name a file to write.")
+    if path.exists() and not path.is_file():
+        raise PmAgentsError(
+            f"{path}: this is a {'folder' if path.is_dir() else 'device or pipe'}. Name a file to write."
+        )
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{uuid.uuid4().hex[:8]}.{path.name}")
     try:
         yield scratch
+        if path.exists():
+            shutil.copymode(path, scratch)  # A private file stays private.
         scratch.replace(path)
+    except OSError as error:
+        if error.filename in (None, str(scratch)):
+            error.filename = str(path)
+        raise
     finally:
         scratch.unlink(missing_ok=True)
 
