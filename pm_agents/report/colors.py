@@ -9,6 +9,8 @@ from dataclasses import dataclass
 RAMP = ("#c2410c", "#e8913a", "#a3a3ad", "#5b9bd9", "#2563c9")
 INK = "#1f2430"
 NO_VALUE = "#7b8190"
+ALARM = "#d0268f"
+"""Outside the ramp, for what breaks a rule."""
 
 
 def mix(first: str, second: str, share: float) -> str:

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from pm_agents.eventlog.scale import Scale
 from pm_agents.mining.findings import counted
 from pm_agents.mining.results import Estimate, HandoffStats, NodeStats, RunDiscovery
-from pm_agents.report.colors import RAMP, ColorScale
+from pm_agents.report.colors import ALARM, RAMP, ColorScale
 from pm_agents.report.graph import Edge, Graph, Node, edge_width, graph_files, layout
 from pm_agents.roles import COMPLETE, MARKERS, START, Handoff
 
@@ -179,8 +179,8 @@ class Network:
         drawn = []
         for edge in self.edges:
             mark = self.marks.get(edge.handoff, "")
-            width = max(edge_width(edge.count, most), 2 if mark else 0)
-            label, color = self._figures(edge), self.colors(edge.mean)
+            width = max(edge_width(edge.count, most), 2.4 if mark else 0)
+            label, color = self._figures(edge), ALARM if mark == "forbidden" else self.colors(edge.mean)
             drawn.append(Edge(edge.source, edge.target, label, color, width, _STYLES[mark], mark))
         return drawn
 

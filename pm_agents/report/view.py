@@ -73,10 +73,10 @@ class RunReport:
         }
 
     def _findings(self) -> list[str]:
-        """Proven weak handoffs lead, then what `discover` found, then the rest of what `prune` found."""
+        """Proven weak handoffs lead, and `prune`'s other findings follow the main ones of `discover`."""
         # Figures about the whole run would contradict those about a part of it.
         pruned = self.pruning.findings if self.pruning and self.pruning.cases == self.run.cases else []
-        found = [*self.run.findings, *pruned]
+        found = [*self.run.findings[:2], *pruned, *self.run.findings[2:]]
         findings = [finding.text for finding in sorted(found, key=lambda finding: finding.kind != "weak handoff")]
         if not pruned and (weak := [str(handoff) for handoff, mark in self.marks.items() if mark == WEAK]):
             names = ", ".join(weak[:_MOST_NAMED]) + ", and more" * (len(weak) > _MOST_NAMED)

@@ -169,16 +169,11 @@ def _log_routes(catalog: Catalog, explorer: Explorer) -> list[Route]:
         with atomic_path(entry.path) as scratch, scratch.open("wb") as file:
             async for piece in requests.limited(asked, requests.MAX_UPLOAD_BYTES):
                 file.write(piece)
-        try:
-            await run_in_threadpool(explorer.check, entry)
-        except PmAgentsError:
-            entry.path.unlink()
-            raise
         catalog.add(entry)
         return {"label": entry.label}
 
     def open_log(asked: requests.Opening) -> Any:
-        return explorer.open(asked.log, asked.run)
+        return explorer.open(asked.log, asked.run, asked.reading)
 
     def explore(asked: requests.Exploring) -> Any:
         return explorer.view(asked.log, asked.run, asked.filters, asked.config)

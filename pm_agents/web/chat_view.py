@@ -45,7 +45,7 @@ def exchange_view(exchange: Exchange) -> dict[str, Any]:
 def spent(exchanges: Sequence[Exchange]) -> str:
     """What the server reported for the team and the judge together."""
     judging = [verdict.usage for past in exchanges for verdict in past.verdicts]
-    return _usage(sum([past.conversation.usage for past in exchanges] + judging, FREE))
+    return " · ".join(_figures(sum([past.conversation.usage for past in exchanges] + judging, FREE)))
 
 
 def network_key(exchanges: Sequence[Exchange]) -> str:
@@ -103,7 +103,13 @@ def _items(exchange: Exchange) -> Iterator[dict[str, Any]]:
 
 def _item(entry: Entry) -> dict[str, Any]:
     if isinstance(entry, Turn):
-        remark = " · ".join([entry.model, _usage(entry.usage), *["cut off at the token limit"] * entry.truncated])
+        remark = " · ".join(
+            [
+                entry.model,
+                *_figures(entry.usage)[entry.usage.calls == 1 :],
+                *["cut off at the token limit"] * entry.truncated,
+            ]
+        )
         kind = "answer" if entry.role == COMPLETE else "turn"
         return {
             "kind": kind,
@@ -125,7 +131,7 @@ def _item(entry: Entry) -> dict[str, Any]:
     return {"kind": "decision", "title": "Selector asked again", "remark": entry.problem, "text": entry.text}
 
 
-def _usage(usage: Usage) -> str:
+def _figures(usage: Usage) -> list[str]:
     parts = [counted(usage.calls, "call")]
     parts += [] if usage.tokens is None else [counted(usage.tokens, "token")]
-    return " · ".join(parts + ([] if usage.cost is None else [dollars(usage.cost)]))
+    return parts + ([] if usage.cost is None else [dollars(usage.cost)])

@@ -1,5 +1,6 @@
 """Explore and Compare: the logs that are open, and the analyses of their runs. Each method blocks."""
 
+import json
 import logging
 import tempfile
 import threading
@@ -33,6 +34,7 @@ from pm_agents.report.view import RunReport
 from pm_agents.roles import MARKERS, Handoff
 from pm_agents.web.catalog import Catalog, Entry
 from pm_agents.web.editor import config_of
+from pm_agents.web.requests import Reading
 
 _OPEN_LOGS = 3
 _PAGE_SIZE = 20
@@ -44,6 +46,7 @@ class _Log:
     runs: dict[str, pd.DataFrame]
     notices: list[str]
     config: Config | None
+    reading: ReadOptions
     prunings: dict[tuple[str, str | None], Pruning | str] = field(default_factory=dict)
     """By run and config: the result, or why there is none."""
 
@@ -54,10 +57,14 @@ class Explorer:
         self._reading = replace(reading, text=True)
         self._read = lru_cache(_OPEN_LOGS)(self._read_now)
         self._stamps: dict[str, object] = {}
+        self._choices: dict[str, str] = {}
+        """For each log, the reading options that were set in the page, as JSON."""
 
-    def open(self, label: str, run: str | None) -> dict[str, Any]:
+    def open(self, label: str, run: str | None, reading: Reading | None) -> dict[str, Any]:
         """What the filters can choose from. Only opening looks for changes on disk, so filters see one state."""
         self._stamps.pop(label, None)
+        if reading:
+            self._choices[label] = reading.model_dump_json(exclude_defaults=True)
         log = self._log(label)
         run = run or next(iter(log.runs))
         table = self._table(label, run)
@@ -72,11 +79,6 @@ class Explorer:
             "recorded": log.config and log.config.to_json(),
             "presets": _fitting_presets(table),
         }
-
-    def check(self, entry: Entry) -> None:
-        """Raise unless the file is a log."""
-        self._stamps[entry.label] = stamp = self._stamp(entry)
-        self._read(entry, stamp)
 
     def view(self, label: str, run: str, filters: Filters, config: str | None) -> dict[str, Any]:
         discovery = discover_table(self._table(label, run), filters=filters)
@@ -101,7 +103,7 @@ class Explorer:
     def _source(self, label: str, run: str) -> LogSource:
         """A run folder as it is on disk where possible, because `compare` also uses its config."""
         log, table = self._log(label), self._table(label, run)
-        whole = log.config and len(log.runs) == 1 and self._reading == ReadOptions(text=True)
+        whole = log.config and len(log.runs) == 1 and log.reading == ReadOptions(text=True)
         return self._catalog.find(label).path if whole else table
 
     def _pruning(self, label: str, run: str, config: str | None) -> Pruning | str:
@@ -123,22 +125,24 @@ class Explorer:
         entry = self._catalog.find(label)
         if label not in self._stamps:
             self._stamps[label] = self._stamp(entry)
-        return self._read(entry, self._stamps[label])
+        return self._read(entry, self._stamps[label], self._choices.get(label, "{}"))
 
     def _stamp(self, entry: Entry) -> object:
         return tuple((found.st_mtime_ns, found.st_size) for found in map(Path.stat, self._catalog.files(entry)))
 
-    def _read_now(self, entry: Entry, stamp: object) -> _Log:
+    def _read_now(self, entry: Entry, stamp: object, choices: str) -> _Log:
+        reading = replace(self._reading, **json.loads(choices))
+
         def by_label(message: object) -> str:
             return str(message).replace(str(entry.path), entry.label)
 
         try:
             with _notices() as notices:
-                table = read_log(entry.path, options=self._reading)
+                table = read_log(entry.path, options=reading)
         except PmAgentsError as error:
             raise LogError(by_label(error)) from error
         config = load_run(entry.path).config if is_run_folder(entry.path) else None
-        return _Log(dict(split_runs(table)), [by_label(notice) for notice in notices], config)
+        return _Log(dict(split_runs(table)), [by_label(notice) for notice in notices], config, reading)
 
 
 def _fitting_presets(table: pd.DataFrame) -> list[str]:

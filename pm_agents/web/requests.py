@@ -70,9 +70,22 @@ class Seen(BaseModel):
     drawn: str = ""
 
 
+class Reading(BaseModel):
+    """The fields of `ReadOptions` that the page may set. None of them names a file."""
+
+    columns: dict[str, str] = {}
+    merge: dict[str, str] = {}
+    collapse: list[str] = []
+    case_key: str | None = None
+    judge: str | None = None
+    day_first: bool | None = None
+
+
 class Opening(BaseModel):
     log: str
     run: str | None = None
+    reading: Reading | None = None
+    """None reads the log as it was last read."""
 
 
 class Run(BaseModel):

@@ -5,6 +5,8 @@ _CONTROLS = {
     "--api-key": "the key in Settings",
     "--judge-model": "the judge in Settings",
     "--model": "the model in Settings",
+    "the same command": "Try again",
+    "pass --mixed-judges": "allow different judges",
 }
 
 

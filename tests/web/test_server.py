@@ -185,7 +185,8 @@ def test_uploads_are_limited_checked_and_kept_apart(start, monkeypatch, tmp_path
     api = client(start())
     labels = [api.post("upload?name=../../my log.csv", content=SAMPLE.read_bytes()).json()["label"] for _ in range(2)]
     assert labels == ["uploads/my_log.csv", "uploads/my_log-2.csv"]
-    assert api.post("upload?name=empty.xes", content=b"").json()["error"].startswith("uploads/empty.xes: ")
+    labels.append(api.post("upload?name=empty.xes", content=b"").json()["label"])
+    assert api.post("open", json={"log": labels[-1]}).json() == {"error": "uploads/empty.xes: the file is empty."}
     monkeypatch.setattr(requests, "MAX_UPLOAD_BYTES", 2**20)
     for content in (b"x" * (2**20 + 1), iter([b"x" * 2**19] * 3)):
         assert api.post("upload?name=big.csv", content=content).json() == {"error": "This is over the limit of 1 MiB."}

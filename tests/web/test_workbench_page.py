@@ -134,7 +134,7 @@ def test_a_provider_error_is_plain_and_loses_nothing(page, start):
         page.goto(start(model="m", base_url=server.url).url)
         edit_config(page, team("a").to_json())
         send(page)
-        expect(page.get_by_role("alert")).to_contain_text("Insufficient credits.")
+        expect(page.get_by_role("alert")).to_contain_text("Insufficient credits. Add credit; Try again then resumes.")
         expect(page.locator(".item.turn")).to_contain_text("Already said.")
         press(page, "Try again")
         expect(page.locator(".answer")).to_have_text("Done.")
@@ -189,6 +189,18 @@ def test_upload_filter_exclude_and_chat_with_the_result(page, start, tmp_path):
     )
     send(page)
     expect(page.locator(".exchange")).to_contain_text("Open run")
+
+
+def test_a_log_with_unusual_columns_is_read_once_they_are_named(page, start, tmp_path):
+    (tmp_path / "odd.csv").write_text("Ticket;Who\n1;Boss A\n1;clerk\n1;Boss B\n")
+    page.goto(start().url)
+    page.get_by_role("link", name="Explore").click()
+    page.get_by_label("Log file").set_input_files(tmp_path / "odd.csv")
+    expect(page.get_by_role("alert")).to_contain_text("--column")
+    page.get_by_label("Columns").fill("case=Ticket\nactivity = Who")
+    page.get_by_label("Merge roles").fill("Boss*=Boss")
+    press(page, "Read again")
+    expect(page.locator(".run .node .name")).to_have_text(["Boss", "clerk"])
 
 
 def test_an_attached_image_reaches_the_model_and_shows_in_the_chat(page, start, tmp_path):

@@ -4,18 +4,12 @@ import { inspect } from "./inspector.js";
 import { networkView, sameSelection, selectionName } from "./network.js";
 import { intervalPlot, roleChart, tableView, turnChart } from "./tables.js";
 
-const FIRST_FINDINGS = 5;
 const FIRST_CANDIDATES = 5;
 
 const card = (title, controls, ...children) =>
   h("section", { class: "card", "aria-label": title }, h("div", { class: "toolbar" }, h("h2", {}, title), controls), children);
 
-function findingList(findings) {
-  const items = findings.map((finding) => h("li", {}, finding));
-  const list = h("ol", { class: "findings" }, items.length > FIRST_FINDINGS + 1 ? items.slice(0, FIRST_FINDINGS) : items);
-  const more = note(link(`Show ${items.length - FIRST_FINDINGS} more`, () => (fill(list, items), more.remove())));
-  return [list, list.children.length < items.length && more];
-}
+const findingList = (findings) => h("ol", { class: "findings" }, findings.map((finding) => h("li", {}, finding)));
 
 function tablesCard(title, tables, chosen, onselect) {
   const body = h("div");

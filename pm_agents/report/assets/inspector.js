@@ -23,8 +23,8 @@ const scoreText = (score) => (score === null ? "" : ` ${rounded(score)}`);
 function transcript(conversation, turns, showText) {
   const hasText = turns.some((turn) => turn.message || turn.reason);
   modal(conversation.id,
-    conversation.prompt && h("div", { class: "turn" }, h("strong", {}, "Question"), showText(conversation.prompt)),
-    turns.map((turn) => h("div", { class: "turn", style: turn.hit && { "border-color": "var(--accent)" } },
+    conversation.prompt && h("div", { class: "said" }, h("strong", {}, "Question"), showText(conversation.prompt)),
+    turns.map((turn) => h("div", { class: "said", style: turn.hit && { "border-color": "var(--accent)" } },
       h("strong", {}, turn.role), " ",
       turn.score !== null && badge("score", `score${scoreText(turn.score)}`), " ",
       h("span", { class: "note" }, [`turn ${turn.turn}`, turn.model !== "unknown" && turn.model, turn.parallel && "in parallel"]

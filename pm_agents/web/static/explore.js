@@ -1,6 +1,7 @@
 // Explore: one run of a log, through the report's own components, with filters and pruning.
 import { call, latestCall, request } from "./api.js";
 import { pruningPanel } from "./pruning.js";
+import { readingForm } from "./reading.js";
 import { runView } from "./report/analysis.js";
 import { fill, h, note } from "./report/dom.js";
 import {
@@ -19,10 +20,11 @@ export function exploreSection(workbench) {
   const { limits } = workbench;
   const [opening, exploring] = [latestCall(), latestCall()];
   const logs = h("select", { onchange: () => open(logs.value) });
-  const runs = h("select", { onchange: () => open(logs.value, runs.value) });
+  const runs = h("select", { onchange: () => read(runs.value) });
   const [category, model] = [0, 1].map(() => h("select", { onchange: redraw }));
   const least = h("input", { type: "number", min: 1, value: 1, oninput: () => least.value && least.checkValidity() && redraw() });
   const [errors, notices, body] = [h("div"), h("div"), h("div")];
+  const reading = readingForm(read);
   const runField = field("Run", runs);
   let [opened, pruning, chosen, listed, requests] = [null, null, {}, [], 0];
 
@@ -64,8 +66,15 @@ export function exploreSection(workbench) {
     if (number === requests) body.setAttribute("aria-busy", false);
   }
 
-  async function open(log, run) {
+  function open(log) {
     logs.value = log;
+    reading.clear();
+    return read();
+  }
+
+  async function read(run) {
+    const log = logs.value;
+    reading.element.hidden = !log;
     filters.hidden = runField.hidden = true;
     requests++;
     fill(errors), fill(notices);
@@ -73,8 +82,9 @@ export function exploreSection(workbench) {
     if (!log) return welcome();
     fill(body, loading(`Reading ${log}…`));
     try {
-      opened = await opening("/api/open", { log, run });
+      opened = await opening("/api/open", { log, run, reading: reading.values() });
     } catch (error) {
+      if (error.message.includes(" --")) reading.element.open = true;
       return error.name === "AbortError" || fill(body, problem(error.message));
     }
     fill(runs, opened.runs.map((name) => option(name))).value = opened.run;
@@ -94,19 +104,19 @@ export function exploreSection(workbench) {
       if (file.size > limits.upload) {
         throw new Error(`${file.name} is over the limit of ${limits.upload / 2 ** 20} MiB. Open it in place with pm-agents serve FOLDER.`);
       }
-      fill(errors, loading(`Reading ${file.name}…`));
+      fill(errors, loading(`Uploading ${file.name}…`));
       ({ label } = await call(`/api/upload?name=${encodeURIComponent(file.name)}`, file));
     }
     await refresh();
     await open(label);
   });
 
-  runField.hidden = true;
+  runField.hidden = reading.element.hidden = true;
   const element = h("div", { class: "page" },
     h("section", { class: "card", "aria-label": "Log" },
       h("div", { class: "controls logs" }, field("Log", logs), runField,
         h("div", { class: "toolbar end" }, fileButton("Upload a log", { "aria-label": "Log file" }, upload))),
-      notices, errors),
+      reading.element, notices, errors),
     filters, body);
   return {
     element: acceptDrops(element, upload),
