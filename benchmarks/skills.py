@@ -120,7 +120,9 @@ def speed(scratch: Path) -> None:
     for options in ([], ["--method", "conformance"]):
         command = measure.pm_agents("skills", "find", scratch / "lib", "--queries", asked, "--json", *options)
         cost = measure.measure(command, repeats=3)
-        rows.append([f"find {' '.join(options)}, {len(queries):,} queries", f"{cost} ({rival / cost.wall:,.0f}x)"])
+        rows.append(
+            [f"{' '.join(['find', *options])}, {len(queries):,} queries", f"{cost} ({rival / cost.wall:,.0f}x)"]
+        )
     index, started = load_library(scratch / "lib").index, time.perf_counter()
     for query in queries:
         index.fitness(query.plan)
@@ -139,7 +141,12 @@ def speed(scratch: Path) -> None:
             started = time.perf_counter()
             skills_find(large, query.text, plan=query.plan)
             times.append(1000 * (time.perf_counter() - started))
-        rows.append(["The same once loaded", f"median {statistics.median(times):.1f} ms, at most {max(times):.1f} ms"])
+        rows.append(
+            [
+                "A query with a plan, once loaded",
+                f"median {statistics.median(times):.1f} ms, at most {max(times):.1f} ms",
+            ]
+        )
     print(measure.markdown(["Job", "Cost"], rows))
 
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import combinations
 
 import numpy as np
@@ -117,10 +117,7 @@ def parse_tree(text: str) -> Tree:
         if not tokens or tokens[-1] in ("(", ")", ",", "''", '""'):
             raise wrong("a step")
         if tokens[-2:-1] != ["("]:
-            word = tokens.pop()
-            if len(word) > 2 and word[0] == word[-1] and word[0] in "'\"":
-                return Tree(step=re.sub(r"\\(.)", r"\1", word[1:-1], flags=re.DOTALL))
-            return Tree() if word in ("tau", "τ") else Tree(step=word)
+            return _leaf(tokens.pop())
         if tokens[-1] not in _OPERATORS:
             raise wrong("one of the operators -> X + *")
         operator, children = _OPERATORS[tokens.pop()], list[Tree]()
@@ -136,6 +133,13 @@ def parse_tree(text: str) -> Tree:
     if tokens:
         raise wrong("the end")
     return tree
+
+
+@lru_cache(maxsize=2**14)
+def _leaf(word: str) -> Tree:
+    if len(word) > 2 and word[0] == word[-1] and word[0] in "'\"":
+        return Tree(step=re.sub(r"\\(.)", r"\1", word[1:-1], flags=re.DOTALL))
+    return Tree() if word in ("tau", "τ") else Tree(step=word)
 
 
 class _Aligner:
