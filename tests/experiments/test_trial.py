@@ -213,3 +213,9 @@ def test_a_stored_trial_opens_whole(tmp_path):
     result = pm_agents.trial(stored / "run", new, repeats=1, output=stored / "trial")
     assert (result.calls, result.total_usage.calls, result.pairs) == (0, 31, 3)
     assert result.difference == pytest.approx(0.8333, abs=1e-4)
+
+
+def test_a_workbench_chat_can_be_continued(tmp_path):
+    run, calling = simulated(tmp_path, count=12)
+    (run / "run.json").write_text(json.dumps(json.loads((run / "run.json").read_text()) | {"kind": "chat"}))
+    assert pm_agents.trial(run, PRUNED, repeats=1, calling=calling).pairs > 0
