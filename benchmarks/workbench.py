@@ -1,12 +1,12 @@
 """How soon the workbench redraws after a filter, from the input event to the painted frame, in headless Chromium."""
 
 import statistics
-import tempfile
+import subprocess
 import time
+from contextlib import contextmanager
 
-import pm_agents
 from benchmarks.inputs import log_file
-from benchmarks.measure import markdown
+from benchmarks.measure import markdown, pm_agents
 from tests.browser import launch
 
 _TIMED_CHANGE = """([control, value]) => new Promise((resolve) => {
@@ -25,10 +25,20 @@ _CHANGES = {
 }
 
 
+@contextmanager
+def served(log):
+    command = pm_agents("serve", log, "--port", 0, "--no-open")
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as server:
+        try:
+            yield server.stdout.readline().strip()
+        finally:
+            server.terminate()
+
+
 def redraws(page, events, roles):
     log = log_file(events, ".parquet", roles=roles)
-    with tempfile.TemporaryDirectory() as chats, pm_agents.serve(log, port=0, chats=chats) as workbench:
-        page.goto(workbench.url)
+    with served(log) as url:
+        page.goto(url)
         page.get_by_role("link", name="Explore").click()
         started = time.perf_counter()
         page.get_by_role("combobox", name="Log").select_option(label=log.name)

@@ -1,3 +1,4 @@
+import signal
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
@@ -37,6 +38,7 @@ def serve(
     workbench = server.serve(
         *folders or (), port=port, chats=chats, open_browser=open_browser, calling=calling, reading=reading
     )
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that uploads are deleted then too.
     with workbench, suppress(KeyboardInterrupt):
         typer.echo(workbench.url)
         typer.echo(f"Open this link, and keep it to yourself. Chats are recorded in {chats}. Ctrl-C stops.", err=True)
