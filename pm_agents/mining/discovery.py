@@ -36,13 +36,14 @@ def discover_table(
     # A filter must not change the scale: a hard category that never scores above 5 is still out of 10.
     scales = {name: scale or infer_scale(rows) for name, rows in split_runs(table)}
     runs = [
-        _thinned(_discover_run(rows, scales[name], config, edge_score), filters.min_count)
+        thinned(_discover_run(rows, scales[name], config, edge_score), filters.min_count)
         for name, rows in split_runs(filters.apply(table))
     ]
     return Discovery(runs, edge_score, filters.describe())
 
 
-def _thinned(run: RunDiscovery, min_count: int) -> RunDiscovery:
+def thinned(run: RunDiscovery, min_count: int) -> RunDiscovery:
+    """The run without the handoffs that were seen fewer than `min_count` times."""
     roles, models = (
         [edge for edge in edges if edge.count >= min_count] for edges in (run.handoffs, run.model_handoffs)
     )
@@ -62,6 +63,7 @@ def _discover_run(table: pd.DataFrame, scale: Scale, config: Config | None, edge
         events=len(table),
         simulated=is_simulated(table),
         scale=scale,
+        final_scale=scores.final_scale,
         scored_by=scores.by,
         findings=[],
         density=roles.density,

@@ -58,7 +58,7 @@ class Conversations:
 
     def _behind(self, selections: Sequence[Selection]) -> tuple[np.ndarray, np.ndarray]:
         """Each pair of a selection's number and a case that holds it, by selection and then from the lowest score."""
-        owners, rows = [], []
+        pairs, size = [], len(self._finals)
         for kind, is_node in {(kind, source is None) for kind, source, _ in selections}:
             codes, names = self._names[kind]
             code = {name: index for index, name in enumerate(names)}
@@ -70,11 +70,11 @@ class Conversations:
             receivers = np.arange(len(codes)) if is_node else self._handoffs[1]
             keys = codes if is_node else codes[self._handoffs[0]] * len(names) + codes[receivers]
             found = pd.Index(wanted, dtype="int64").get_indexer(keys)
-            owners.append(np.fromiter(wanted.values(), "int64")[found[found >= 0]])
-            rows.append(receivers[found >= 0])
-        owner, row = np.concatenate(owners), np.concatenate(rows)
-        order = np.lexsort((self._scores[row], owner))
-        return np.divmod(pd.unique((owner * len(self._finals) + self._cases[row])[order]), len(self._finals))
+            owners = np.fromiter(wanted.values(), "int64")[found[found >= 0]]
+            rows = receivers[found >= 0]
+            pairs.append(pd.unique((owners * size + self._cases[rows])[np.lexsort((self._scores[rows], owners))]))
+        joined = np.concatenate(pairs)
+        return np.divmod(joined[np.argsort(joined // size, kind="stable")], size)
 
     def _sizes(self) -> np.ndarray:
         sizes = np.minimum(np.diff(self._starts), MAX_TURNS) * _TURN_BYTES + _CASE_BYTES

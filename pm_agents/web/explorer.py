@@ -23,10 +23,11 @@ from pm_agents.eventlog.read import LogSource, read_log
 from pm_agents.eventlog.runs.folder import is_run_folder, load_run
 from pm_agents.eventlog.table import split_runs
 from pm_agents.eventlog.write import write_log
-from pm_agents.mining.discovery import discover_table
+from pm_agents.mining.discovery import discover_table, thinned
 from pm_agents.mining.filters import Filters
 from pm_agents.mining.pruning.results import Pruning
 from pm_agents.mining.pruning.screen import screen
+from pm_agents.mining.results import Discovery, RunDiscovery
 from pm_agents.report.compare_report import comparison_page
 from pm_agents.report.conversations import Conversations, Selection
 from pm_agents.report.text import file_names
@@ -49,6 +50,8 @@ class _Log:
     reading: ReadOptions
     prunings: dict[tuple[str, str | None], Pruning | str] = field(default_factory=dict)
     """By run and config: the result, or why there is none."""
+    latest: tuple[str, Filters, RunDiscovery] | None = None
+    """The last discovery, which the frequency filter only thins."""
 
 
 class Explorer:
@@ -81,7 +84,10 @@ class Explorer:
         }
 
     def view(self, label: str, run: str, filters: Filters, config: str | None) -> dict[str, Any]:
-        discovery = discover_table(self._table(label, run), filters=filters)
+        log, chosen = self._log(label), replace(filters, min_count=1)
+        if (latest := log.latest) is None or latest[:2] != (run, chosen):
+            latest = log.latest = run, chosen, discover_table(self._table(label, run), filters=chosen).runs[0]
+        discovery = Discovery([thinned(latest[2], filters.min_count)])
         pruning = self._pruning(label, run, config)
         if isinstance(pruning, str):
             return RunReport(discovery.runs[0], discovery).view() | {"unpruned": pruning}
