@@ -10,8 +10,8 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from benchmarks.measure import markdown
 
+from benchmarks.measure import markdown
 from pm_agents.config import load_config
 from pm_agents.eventlog import columns as c
 from pm_agents.eventlog.order import handoff_rows
