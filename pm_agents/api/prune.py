@@ -13,7 +13,8 @@ from pm_agents.errors import LogError, PmAgentsError
 from pm_agents.eventlog import columns as c
 from pm_agents.eventlog.options import ReadOptions
 from pm_agents.eventlog.read import LogSource, read_log
-from pm_agents.eventlog.scale import given_scale
+from pm_agents.eventlog.scale import given_scale, infer_scale, refuse_stray_scores
+from pm_agents.eventlog.table import split_runs
 from pm_agents.files import PathLike, paths_among, refuse_overwrite, write_file
 from pm_agents.mining.filters import Filters
 from pm_agents.mining.pruning.results import Pruning
@@ -50,6 +51,8 @@ def prune(
         raise PmAgentsError("--top belongs to --method mean. To add unproven handoffs here, use --suspects.")
     if method == "mean" and suspects:
         raise PmAgentsError("--method mean names no suspects. Set how many handoffs it excludes with --top.")
+    if min(top or 0, suspects) < 0:
+        raise PmAgentsError("--top and --suspects cannot be below 0.")
     if output is not None and config is None:
         raise PmAgentsError(
             "-o writes a changed config, so it needs --config. `pm-agents config derive LOG` makes one."
@@ -63,6 +66,9 @@ def prune(
     table = Filters(runs=runs, categories=categories).apply(read_log(*logs, options=reading))
     _refuse_unasked_pooling(table, pool)
     known_scale = given_scale(*scale, table) if scale else None
+    if method == "adjusted" and known_scale is None:
+        _refuse_mixed_scales(table)
+        refuse_stray_scores(table)
     if method == "mean":
         result = lowest_means(table, team, top=4 if top is None else top, min_count=least, scale=known_scale)
     else:
@@ -84,4 +90,15 @@ def _refuse_unasked_pooling(table: pd.DataFrame, pool: bool) -> None:
         raise LogError(
             f"The input holds {len(names)} runs ({listed}), and a handoff may be weak under one model only. "
             "Choose one with --run NAME, or treat them as one with --pool."
+        )
+
+
+def _refuse_mixed_scales(table: pd.DataFrame) -> None:
+    scored = table.columns.intersection([c.SCORE, c.OUTCOME])
+    highs = {name: infer_scale(rows).high for name, rows in split_runs(table) if rows[scored].count().any()}
+    if highs and 0 < 10 * min(highs.values()) <= max(highs.values()):
+        narrow, *_, wide = sorted(highs, key=highs.__getitem__)
+        raise LogError(
+            f"{narrow} is scored up to {highs[narrow]:g} and {wide} up to {highs[wide]:g}, so they cannot be pooled. "
+            "If they do share a scale, name it with --scale LOW HIGH."
         )

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from pm_agents.eventlog import columns as c
+from pm_agents.eventlog.scale import infer_scale, outcome_scale
 from pm_agents.roles import COMPLETE
 
 
@@ -44,12 +45,12 @@ def handoff_rows(table: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
 
 
 def final_scores(table: pd.DataFrame) -> np.ndarray:
-    """For each case, the score of its COMPLETE turn, else its outcome, else NaN."""
+    """For each case, the score of its COMPLETE turn, else its outcome, else NaN. Two scales are never mixed."""
     cases = case_numbers(table)
     finals = np.full(cases[-1] + 1, np.nan)
-    if c.OUTCOME in table:
+    judged = ((table[c.ROLE] == COMPLETE) & table[c.SCORE].notna()).to_numpy()
+    if c.OUTCOME in table and (not judged.any() or outcome_scale(table, scale := infer_scale(table)) == scale):
         known = table[c.OUTCOME].notna().to_numpy()
         finals[cases[known]] = table[c.OUTCOME].to_numpy()[known]
-    judged = ((table[c.ROLE] == COMPLETE) & table[c.SCORE].notna()).to_numpy()
     finals[cases[judged]] = table[c.SCORE].to_numpy()[judged]
     return finals

@@ -1,12 +1,14 @@
 """The range that a log's scores are measured on."""
 
+import math
 from dataclasses import dataclass
 
 import pandas as pd
 
-from pm_agents.errors import PmAgentsError
+from pm_agents.errors import LogError, PmAgentsError
 from pm_agents.eventlog import columns as c
 from pm_agents.records import Record
+from pm_agents.roles import COMPLETE
 
 
 @dataclass(frozen=True)
@@ -21,27 +23,60 @@ class Scale(Record):
 
 JUDGE_SCALE = Scale(1, 10)
 _USUAL = (Scale(0, 1), Scale(1, 5), Scale(0, 5), JUDGE_SCALE, Scale(0, 10), Scale(0, 100))
+_STRAY_SHARE = 0.02
 
 
 def infer_scale(table: pd.DataFrame) -> Scale:
     """1 to 10 for a log that names its judge, else the narrowest usual scale that fits, else the range seen."""
     if (scores := _scores(table)) is None:
         return JUDGE_SCALE
+    return _narrowest(scores, (JUDGE_SCALE, *_USUAL) if c.JUDGE in table and scores.name == c.SCORE else _USUAL)
+
+
+def outcome_scale(table: pd.DataFrame, scale: Scale) -> Scale:
+    """The turns' `scale`, unless the outcomes leave it or keep to its lowest fifth, as pass and fail do on 1 to 10."""
+    if c.OUTCOME not in table or not table[c.OUTCOME].count() or not table[c.SCORE].count():
+        return scale
+    outcomes = table[c.OUTCOME]
+    fits = scale.low <= outcomes.min() and scale.high / 5 < outcomes.max() <= scale.high
+    return scale if fits else _narrowest(outcomes, _USUAL)
+
+
+def final_scale(table: pd.DataFrame, scale: Scale) -> Scale:
+    """The scale of the final scores, where the turns are scored on `scale`."""
+    own = outcome_scale(table, scale)
+    return scale if own == scale or table[c.SCORE][table[c.ROLE] == COMPLETE].count() else own
+
+
+def _narrowest(scores: pd.Series, scales: tuple[Scale, ...]) -> Scale:
     low, high = float(scores.min()), float(scores.max())
-    scales = (JUDGE_SCALE, *_USUAL) if c.JUDGE in table and scores.name == c.SCORE else _USUAL
     return next((scale for scale in scales if scale.low <= low and high <= scale.high), Scale(low, max(high, low + 1)))
 
 
 def given_scale(low: float, high: float, table: pd.DataFrame) -> Scale:
     """The scale that the user names, refused if the log's scores lie outside it."""
     scores = _scores(table)
-    if not low < high:
+    if not 0 < high - low < math.inf:
         raise PmAgentsError(f"--scale takes the lowest score, then the highest; {low:g} {high:g} is not that.")
     if scores is not None and not scores.dropna().between(low, high).all():
         raise PmAgentsError(
             f"--scale {low:g} {high:g}: the log's scores run from {scores.min():g} to {scores.max():g}."
         )
     return Scale(low, high)
+
+
+def refuse_stray_scores(table: pd.DataFrame) -> None:
+    """Stop if a few scores, such as 77 typed for 7, would set a scale on which no real harm looks large enough."""
+    if (scores := _scores(table)) is None:
+        return
+    for high in (1, 10):
+        above = scores > high
+        if scores.max() > 2 * high and above.sum() <= _STRAY_SHARE * scores.count():
+            row = above.idxmax()
+            raise LogError(
+                f"{table[c.RUN][row]}: case {table[c.CASE][row]!r} has a score of {scores[row]:g}, but nearly all are "
+                f"at most {high}. Correct the {above.sum():,} above that, or name the scale with --scale LOW HIGH."
+            )
 
 
 def _scores(table: pd.DataFrame) -> pd.Series | None:

@@ -64,8 +64,9 @@ def join_scores(table: pd.DataFrame, path: Path) -> pd.DataFrame:
     if turn or c.ROLE in keys:
         # The log's own scores may be on another scale, so none of them is kept.
         return table.assign(**{c.SCORE: joined["value"]}).drop(columns=[c.JUDGE, c.PROTOCOL, c.REASON], errors="ignore")
-    if table[c.SCORE][table[c.ROLE] == COMPLETE].notna().any():
-        log.warning("%s: where the log scores a final answer itself, that score is used, not the file's.", path)
+    if table[c.SCORE][answers := table[c.ROLE] == COMPLETE].count():
+        log.warning("%s: its outcomes take the place of the log's own scores of final answers.", path)
+        table = table.assign(**{c.SCORE: table[c.SCORE].mask(answers)})
     return table.assign(**{c.OUTCOME: joined["value"]})
 
 

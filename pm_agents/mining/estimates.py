@@ -1,15 +1,16 @@
 """Means by group, with intervals that treat the question, and not the turn, as the independent unit."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse, special
 
 from pm_agents.eventlog import columns as c
-from pm_agents.eventlog.scale import Scale
+from pm_agents.eventlog.scale import Scale, final_scale
 from pm_agents.mining.coded import CodedRun
 from pm_agents.mining.results import ScoredBy
+from pm_agents.roles import COMPLETE
 
 Columns = dict[str, np.ndarray]
 """Figures by field name, each with one entry per group."""
@@ -17,19 +18,33 @@ Columns = dict[str, np.ndarray]
 _QUANTILE = 0.975
 
 
+class _Range(NamedTuple):
+    scale: Scale
+    two_valued: bool
+    """Whether every score is at one end of the scale, as pass and fail are."""
+
+    @classmethod
+    def of(cls, scores: np.ndarray, scale: Scale) -> "_Range":
+        return cls(scale, bool(((scores == scale.low) | (scores == scale.high) | np.isnan(scores)).all()))
+
+
 class Scores:
-    """What a run is scored by: its turn scores or, where it has none, each conversation's outcome."""
+    """What a run is scored by: its turn scores or, where only final answers have any, each conversation's outcome."""
 
     def __init__(self, run: CodedRun, scale: Scale) -> None:
-        self.run, self.scale = run, scale
+        self.run, self.scale, self.final_scale = run, scale, final_scale(run.table, scale)
         self.turns = run.numbers(c.SCORE)
+        if self.turns is not None and run.contributions.any():
+            self.turns = self.turns if (~np.isnan(self.turns) & ~run.roles.among(COMPLETE)).any() else None
         self.by: ScoredBy | None = None
         if self.turns is not None:
             self.by = "turn"
         elif not np.isnan(run.finals).all():
             self.by = "outcome"
-        known = run.finals if self.turns is None else self.turns
-        self._two_valued = bool(((known == scale.low) | (known == scale.high) | np.isnan(known)).all())
+        self._of_finals = _Range.of(run.finals, self.final_scale)
+        self._of_turns = self._of_finals if self.turns is None else _Range.of(self.turns, scale)
+        if self.final_scale == scale:
+            self._of_finals = self._of_turns
 
     def of_turns(
         self, groups: np.ndarray, size: int, rows: np.ndarray | slice, also: np.ndarray | None = None
@@ -43,16 +58,17 @@ class Scores:
         columns = {"count": np.bincount(groups, minlength=size), "cases": np.bincount(seen.indices, minlength=size)}
         if self.turns is None:
             cases = np.repeat(np.arange(seen.shape[0]), np.diff(seen.indptr))
-            return columns | self._means(seen.indices, size, self.run.finals[cases], cases)
+            return columns | self._means(seen.indices, size, self.run.finals[cases], cases, self._of_turns)
         values = self.turns[rows] if also is None else (self.turns[rows] + self.turns[also]) / 2
-        return columns | self._means(groups, size, values, cases)
+        return columns | self._means(groups, size, values, cases, self._of_turns)
 
     def of_finals(self, groups: np.ndarray, size: int) -> Columns:
         """The same for groups of conversations and their final scores."""
         counts = np.bincount(groups, minlength=size)
-        return {"count": counts, "cases": counts} | self._means(groups, size, self.run.finals, np.arange(len(groups)))
+        means = self._means(groups, size, self.run.finals, np.arange(len(groups)), self._of_finals)
+        return {"count": counts, "cases": counts} | means
 
-    def _means(self, groups: np.ndarray, size: int, values: np.ndarray, cases: np.ndarray) -> Columns:
+    def _means(self, groups: np.ndarray, size: int, values: np.ndarray, cases: np.ndarray, span: _Range) -> Columns:
         if not (known := ~np.isnan(values)).all():
             groups, values, cases = groups[known], values[known], cases[known]
         scored = np.bincount(groups, minlength=size)
@@ -65,24 +81,24 @@ class Scores:
             questions = np.bincount(cells.indices, minlength=size)
             shifts = cells.data.real / (scored[cells.indices] - cells.data.imag)
             variance = np.bincount(cells.indices, shifts**2, size) * (questions - 1) / questions
-            if self._two_valued:
-                low, high = self._wilson(
-                    mean, np.where(variance > 1e-18, np.minimum(sd**2 / variance, scored), questions)
-                )
+            if span.two_valued:
+                count = np.where(variance > 1e-18, np.minimum(sd**2 / variance, scored), questions)
+                low, high = _wilson(mean, count, span.scale)
             else:
                 # Scores that happen to be equal say nothing about the spread, so they get no interval.
                 margin = np.where(variance > 1e-18, _t_quantiles(questions - 1) * np.sqrt(variance), np.nan)
-                low, high = np.maximum(mean - margin, self.scale.low), np.minimum(mean + margin, self.scale.high)
+                low, high = np.maximum(mean - margin, span.scale.low), np.minimum(mean + margin, span.scale.high)
         low[questions < 2] = high[questions < 2] = np.nan
         return {"scored": scored, "mean": mean, "sd": sd, "low": low, "high": high}
 
-    def _wilson(self, mean: np.ndarray, count: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Wilson's interval for a pass rate, which stays wide when every case passed."""
-        width = self.scale.high - self.scale.low
-        rate, weight = (mean - self.scale.low) / width, special.ndtri(_QUANTILE) ** 2 / count
-        margin = np.sqrt(weight * rate * (1 - rate) + weight**2 / 4)
-        low, high = (np.clip((rate + weight / 2 + side * margin) / (1 + weight), 0, 1) for side in (-1, 1))
-        return self.scale.low + width * low, self.scale.low + width * high
+
+def _wilson(mean: np.ndarray, count: np.ndarray, scale: Scale) -> tuple[np.ndarray, np.ndarray]:
+    """Wilson's interval for a pass rate, which stays wide when every case passed."""
+    width = scale.high - scale.low
+    rate, weight = (mean - scale.low) / width, special.ndtri(_QUANTILE) ** 2 / count
+    margin = np.sqrt(weight * rate * (1 - rate) + weight**2 / 4)
+    low, high = (np.clip((rate + weight / 2 + side * margin) / (1 + weight), 0, 1) for side in (-1, 1))
+    return scale.low + width * low, scale.low + width * high
 
 
 def _t_quantiles(freedom: np.ndarray) -> np.ndarray:

@@ -171,6 +171,8 @@ class RunDiscovery(Record):
     events: int
     simulated: bool
     scale: Scale
+    final_scale: Scale
+    """Differs from `scale` where scored turns end in an outcome such as pass or fail."""
     scored_by: ScoredBy | None
     findings: list[Finding]
     """Plain sentences, the most important first."""

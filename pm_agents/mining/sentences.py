@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from pm_agents.config import Config
+from pm_agents.eventlog.scale import Scale
 from pm_agents.mining.findings import Finding, counted
 from pm_agents.mining.results import Estimate, RoleStats, RunDiscovery
 from pm_agents.mining.trend import Trend
@@ -64,8 +65,8 @@ def _of_cases(count: int, cases: int) -> str:
     return f"{count:,} of {counted(cases, 'conversation')}"
 
 
-def _mean(estimate: Estimate, run: RunDiscovery) -> str:
-    spec = ".2f" if run.scale.high - run.scale.low <= 2 else ".1f"
+def _mean(estimate: Estimate, scale: Scale) -> str:
+    spec = ".2f" if scale.high - scale.low <= 2 else ".1f"
     interval = "" if estimate.low is None else f" (95% interval {estimate.low:{spec}} to {estimate.high:{spec}})"
     return f"{estimate.mean:{spec}}{interval}"
 
@@ -73,13 +74,14 @@ def _mean(estimate: Estimate, run: RunDiscovery) -> str:
 def _final(run: RunDiscovery) -> Iterator[Finding]:
     if run.final.mean is None:
         return
-    what = "The mean outcome is" if run.scored_by == "outcome" else "Final answers average"
+    scale = run.final_scale
+    what = "The mean outcome is" if run.scored_by == "outcome" or scale != run.scale else "Final answers average"
     over = (
         counted(run.cases, "conversation") if run.final.scored == run.cases else _of_cases(run.final.scored, run.cases)
     )
     yield Finding(
         "final score",
-        f"{what} {_mean(run.final, run)} on a scale of {run.scale.low:g} to {run.scale.high:g}, over {over}.",
+        f"{what} {_mean(run.final, scale)} on a scale of {scale.low:g} to {scale.high:g}, over {over}.",
     )
 
 
@@ -92,13 +94,14 @@ def _role_scores(run: RunDiscovery, agents: list[RoleStats]) -> Iterator[Finding
         return
     if run.scored_by == "outcome":
         text = (
-            f"Conversations with {worst.role} have the lowest mean outcome, {_mean(worst, run)}, and those with "
-            f"{best.role} the highest, {_mean(best, run)}. This shows no cause: harder tasks may call for other roles."
+            f"Conversations with {worst.role} have the lowest mean outcome, {_mean(worst, run.scale)}, and those with "
+            f"{best.role} the highest, {_mean(best, run.scale)}. This shows no cause: harder tasks may call for "
+            "other roles."
         )
     else:
         text = (
-            f"{worst.role} has the lowest mean score, {_mean(worst, run)}, and {best.role} the highest, "
-            f"{_mean(best, run)}. These are raw means; prune adjusts them for question and turn."
+            f"{worst.role} has the lowest mean score, {_mean(worst, run.scale)}, and {best.role} the highest, "
+            f"{_mean(best, run.scale)}. These are raw means; prune adjusts them for question and turn."
         )
     yield Finding("role scores", text)
 

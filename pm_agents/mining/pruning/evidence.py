@@ -62,15 +62,16 @@ def weigh(turns: Turns, forbidden: np.ndarray, rules: Rules, scale: Scale) -> Ev
     counts, means = np.bincount(turns.used, minlength=size), scale.low + unit * turns.plain_means()
     choices = np.bincount(turns.source, counts * ~forbidden, len(turns.roles))[turns.source] - counts * ~forbidden
 
-    def estimate(values: np.ndarray, margins: np.ndarray, i: int) -> Estimate | None:
+    def estimate(values: np.ndarray, margins: np.ndarray, i: int, unit: float) -> Estimate | None:
         value, margin = unit * float(values[i]), unit * float(margins[i])
         return None if np.isnan(value) else Estimate(value, value - margin, value + margin)
 
+    final_unit = turns.final_scale.points(1)
     shown = np.where(estimable & (effects.se < 9), effects.effect, np.nan)
     candidates = {}
     harm = np.maximum(_chance_of_harm(effects) * estimable, proven | harms_answers) * conversations
     for i in np.argsort(-harm, kind="stable").tolist():
-        own = estimate(shown, effects.margin, i)
+        own = estimate(shown, effects.margin, i, unit)
         candidates[i] = Candidate(
             turns.handoffs[i].source,
             turns.handoffs[i].target,
@@ -83,9 +84,11 @@ def weigh(turns: Turns, forbidden: np.ndarray, rules: Rules, scale: Scale) -> Ev
             verdict=verdicts[i],
             p=float(effects.p[i]) if own else None,
             more_questions=int(more[i]) if verdicts[i] == SUSPECT and own and leaning[i] and not proven[i] else None,
-            final=estimate(final, final_margin, i),
-            final_se=None if np.isnan(final_se[i]) else unit * float(final_se[i]),
-            alternatives=Alternatives(int(choices[i]), estimate(*next_turn, i), estimate(*final_answer, i)),
+            final=estimate(final, final_margin, i, final_unit),
+            final_se=None if np.isnan(final_se[i]) else final_unit * float(final_se[i]),
+            alternatives=Alternatives(
+                int(choices[i]), estimate(*next_turn, i, unit), estimate(*final_answer, i, final_unit)
+            ),
             blocked="the sender's other choices did no better" if vetoed[i] else None,
         )
     return Evidence(list(candidates.values()), effects, [candidates[i] for i in candidates if harms_answers[i]])

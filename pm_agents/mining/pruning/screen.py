@@ -37,6 +37,8 @@ def screen(
     """Propose the handoffs that are proven weak, and the first `suspects` suspects. Several runs are pooled."""
     scale = scale or infer_scale(table)
     turns = read_turns(table, scale)
+    trend = turn_trend(table, scale)
+    scale = turns.final_scale if turns.basis == "outcome" else scale
     proposal = Proposal(turns, config)
     forbidden = _forbidden(turns, proposal)
     findings: list[Finding] = []
@@ -57,11 +59,12 @@ def screen(
         proposal.add_first((item.handoff for item in open_suspects), suspects)
         found["weak_roles"] = weak_roles(turns, evidence.effects, rules, scale)
         findings += sentences.about_handoffs(candidates, open_suspects, proposal.added, turns.basis)
+        findings += sentences.about_gaps(candidates, turns, rules)
         findings += map(sentences.about_final_answers, evidence.harming_answers[:5])
         findings += (sentences.about_role(role, turns.basis) for role in found["weak_roles"])
-        if repeats := wasteful_repeats(turns, calls_per_row(table)[0], rules, scale):
+        if repeats := wasteful_repeats(turns, evidence.effects, calls_per_row(table)[0], rules, scale):
             findings.append(repeats)
-        if (trend := turn_trend(table, scale)) and not (config and config.max_iterations <= trend.max_iterations):
+        if trend and not (config and config.max_iterations <= trend.max_iterations):
             findings += [trend.finding, trend.advice]
             found["max_iterations"] = trend.max_iterations
     return _result(table, turns, config, proposal, candidates, findings, method="adjusted", scale=scale, **found)
@@ -73,11 +76,11 @@ def lowest_means(
     """The paper's rule: exclude the `top` handoffs with the lowest mean score, of those scored `min_count` times."""
     scale = scale or infer_scale(table)
     turns = read_turns(table, scale)
-    if turns.handoffs and not turns.scores_turns:
-        raise LogError(f"{table[c.RUN].iat[0]}: --method mean needs a score for each turn, and this log has none.")
+    scores = table[c.SCORE].to_numpy()[turns.receiver_row]
+    if turns.handoffs and np.isnan(scores).all():
+        raise LogError(f"{table[c.RUN].iat[0]}: --method mean needs scores of the turns after handoffs; none has one.")
     proposal = Proposal(turns, config)
     forbidden = _forbidden(turns, proposal)
-    scores = table[c.SCORE].to_numpy()[turns.receiver_row]
     order = np.argsort(turns.used, kind="stable")
     uses = np.split(order, np.flatnonzero(np.diff(turns.used[order])) + 1)
     means, overall = turns.plain_means(), float(np.nanmean(scores)) if turns.handoffs else 0.0

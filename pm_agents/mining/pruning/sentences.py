@@ -2,9 +2,13 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from pm_agents.mining.findings import Finding, counted
 from pm_agents.mining.paired import Estimate
-from pm_agents.mining.pruning.results import WEAK, Candidate, RoleEffect
+from pm_agents.mining.pruning.results import NOT_ESTIMABLE, WEAK, Candidate, RoleEffect
+from pm_agents.mining.pruning.rules import Rules
+from pm_agents.mining.pruning.turns import Turns
 from pm_agents.roles import Handoff
 
 _MOST_NAMED = 8
@@ -53,6 +57,23 @@ def _best_suspects(suspects: list[Candidate]) -> str:
         for item in suspects[:2]
     ]
     return f"The best {'suspects are' if len(named) > 1 else 'suspect is'} {' and '.join(named)}."
+
+
+def about_gaps(candidates: list[Candidate], turns: Turns, rules: Rules) -> Iterator[Finding]:
+    """Why the log could not have shown harm, where a lack of proof might be read as a clean bill."""
+    scores = turns.score if turns.scores_turns else turns.final
+    hidden = [item for item in candidates if item.verdict == NOT_ESTIMABLE]
+    if np.nanmin(scores) == np.nanmax(scores):
+        yield Finding("no evidence", "Every score in the log is the same, so it cannot show that a handoff does harm.")
+    elif all(item.conversations < rules.min_conversations for item in candidates):
+        least = counted(rules.min_conversations, "conversation")
+        yield Finding("no evidence", f"No handoff was scored in {least} or more, so the log is too small for proof.")
+    elif 2 * sum(item.count for item in hidden) >= len(turns.used):
+        yield Finding(
+            "no evidence",
+            f"{len(hidden):,} of {counted(len(candidates), 'handoff')} cannot be rated, such as {hidden[0].handoff}: "
+            "the receiver is hardly ever scored after any other role, so handoff and role cannot be told apart.",
+        )
 
 
 def about_final_answers(item: Candidate) -> Finding:

@@ -37,16 +37,19 @@ def weak_roles(turns: Turns, effects: Effects, rules: Rules, scale: Scale) -> li
     ]
 
 
-def wasteful_repeats(turns: Turns, calls: np.ndarray, rules: Rules, scale: Scale) -> Finding | None:
-    """Whether a role that speaks twice in a row does clearly worse the second time."""
+def wasteful_repeats(turns: Turns, effects: Effects, calls: np.ndarray, rules: Rules, scale: Scale) -> Finding | None:
+    """Whether a role that speaks twice in a row does clearly worse the second time than any later turn would."""
+    if not turns.scores_turns:
+        return None
     again = (turns.source == turns.target)[turns.used]
     first, second = turns.sender_row[again], turns.receiver_row[again]
-    change = grouped_mean(scale.points(1) * (turns.score[second] - turns.score[first]), turns.case[second])
+    change = grouped_mean(scale.points(1) * (effects.adjusted[second] - effects.adjusted[first]), turns.case[second])
     if change is None or change.high >= 0 or change.effect > -scale.points(rules.min_points(scale)):
         return None
     most = turns.roles[np.bincount(turns.role[second]).argmax()]
     return Finding(
         "self-repeats",
         f"A role spoke twice in a row {counted(len(second), 'time')}, most often {most}, for about "
-        f"{counted(int(calls[second].sum()), 'call')}. The repeat scored lower than the turn before it ({change}).",
+        f"{counted(int(calls[second].sum()), 'call')}. The repeat scored lower than the turn before it, allowing for "
+        f"its place in the conversation ({change}).",
     )
