@@ -9,6 +9,7 @@ import pandas as pd
 
 from pm_agents.eventlog import columns as c
 from pm_agents.eventlog.order import case_numbers, final_scores, handoff_rows, positions
+from pm_agents.roles import COMPLETE
 
 Selection = tuple[str, str | None, str]
 """`role` or `model`, then the sender (None for a node), then the receiver."""
@@ -30,7 +31,8 @@ class Conversations:
         self._finals = final_scores(table)
         self._names = {kind: pd.factorize(table[column]) for kind, column in _COLUMNS.items()}
         scores = table[c.SCORE].to_numpy()
-        self._scores = scores if not np.isnan(scores).all() else self._finals[self._cases]
+        only_finals = (np.isnan(scores) | (table[c.ROLE] == COMPLETE).to_numpy()).all()
+        self._scores = self._finals[self._cases] if only_finals else scores
 
     def page(self, selection: Selection, start: int, size: int) -> dict[str, Any]:
         """Some of the conversations behind `selection`, those in which it scored lowest first."""

@@ -128,6 +128,10 @@ def test_conversations_come_lowest_score_first_and_each_once():
     assert ids_behind(table, "role", "COMPLETE", "START") == ids_behind(table, "role", "nobody", "a") == []
 
 
+def test_where_only_final_answers_are_scored_they_order_the_conversations():
+    assert ids_behind(log_of(q1="a b COMPLETE:9", q2="a b COMPLETE:2"), "role", "a", "b") == ["q2", "q1"]
+
+
 def test_turns_that_ran_in_parallel_are_behind_no_handoff_between_them():
     table = log_of(q1="START a b COMPLETE").assign(**{c.STEP: [0, 1, 1, 2]})
     assert (ids_behind(table, "role", "a", "b"), ids_behind(table, "role", "START", "b")) == ([], ["q1"])
