@@ -12,8 +12,6 @@ from pydantic import (
     ConfigDict,
     Field,
     PlainSerializer,
-    StrictBool,
-    StrictInt,
     StringConstraints,
     ValidationError,
     field_validator,
@@ -38,6 +36,12 @@ def _parse_handoff(item: Any) -> Handoff:
     if not (isinstance(item, list | tuple) and len(item) == 2 and all(isinstance(end, str) for end in item)):
         raise ValueError('write a handoff as {"from": "a", "to": "b"} or ["a", "b"]')
     return Handoff(item[0].strip(), item[1].strip())
+
+
+def _not_a_flag(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("write an integer, not true or false")
+    return value
 
 
 class _Section(BaseModel):
@@ -77,9 +81,9 @@ class Agent(_Section):
 class Config(_Section):
     """A team, in the format of agents-sna."""
 
-    max_iterations: Annotated[StrictInt, Field(ge=1)]
+    max_iterations: Annotated[int, Field(ge=1), BeforeValidator(_not_a_flag)]
     """The number of selector rounds plus one for the final answer."""
-    single_agent_per_iteration: StrictBool = False
+    single_agent_per_iteration: bool = False
     agents: tuple[Agent, ...]
     excluded_handoffs: tuple[
         Annotated[Handoff, BeforeValidator(_parse_handoff), PlainSerializer(Handoff.to_dict)], ...
@@ -163,8 +167,8 @@ def presets() -> dict[str, Path]:
 
 def config_path(source: PathLike) -> Path:
     """The file that `source` names: itself if it is one, else a preset."""
-    if Path(source).is_file():
-        return Path(source)
+    if (path := Path(source).expanduser()).is_file():
+        return path
     known = presets()
     if preset := known.get(str(source).lower().replace("_", "-")):
         return preset
@@ -193,4 +197,4 @@ def load_config(source: ConfigSource) -> Config:
         return parse_config(source)
     path = config_path(source)
     text = read_text(path, max_bytes=MAX_CONFIG_BYTES, error=ConfigError)
-    return parse_config(parse_json(text, path, error=ConfigError), path)
+    return parse_config(parse_json(text, path, error=ConfigError, unique_keys=True), path)

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import uuid
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +13,12 @@ from typing import Any
 from pm_agents.errors import PmAgentsError
 
 PathLike = str | os.PathLike[str]
+
+_SLIPS = {
+    **dict.fromkeys("/#", "remove the comment"),
+    **dict.fromkeys("'\u201c\u201d\u201e", 'use straight double quotes: "'),
+    "`": "remove the lines of backticks",
+}
 
 
 def bundled(name: str) -> Path:
@@ -37,19 +44,41 @@ def read_text(path: Path, *, max_bytes: int, error: type[PmAgentsError] = PmAgen
         raise error(f"{path}: {cause.strerror}.") from cause
 
 
-def parse_json(text: str, place: PathLike, *, error: type[PmAgentsError] = PmAgentsError) -> Any:
-    """One JSON document. A syntax error names `place`, the line and the column."""
+def parse_json(
+    text: str, place: PathLike, *, error: type[PmAgentsError] = PmAgentsError, unique_keys: bool = False
+) -> Any:
+    """One JSON document. A syntax error names `place`, the line and the column.
+
+    `unique_keys` refuses a key given twice, of which JSON would keep only the last.
+    """
+
+    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        if len(fields := dict(pairs)) < len(pairs):
+            key = Counter(key for key, _ in pairs).most_common(1)[0][0]
+            raise error(f"{place}: the key {key!r} is given twice in one object. Join the two, or remove one.")
+        return fields
+
     try:
-        return json.loads(text)
+        return json.loads(text, object_pairs_hook=without_repeats if unique_keys else None)
     except json.JSONDecodeError as cause:
-        raise error(f"{place}: line {cause.lineno}, column {cause.colno}: not valid JSON ({cause.msg}).") from cause
+        raise error(f"{place}: line {cause.lineno}, column {cause.colno}: not valid JSON ({_slip(cause)}).") from cause
     except (RecursionError, ValueError) as cause:
         raise error(f"{place}: the JSON is nested too deeply, or holds a number that is too long.") from cause
 
 
+def _slip(cause: json.JSONDecodeError) -> str:
+    """What a person who typed or pasted the text did wrong, where the parser's words would not say."""
+    found = cause.doc[cause.pos : cause.pos + 1]
+    if not cause.doc.strip():
+        return "it is empty"
+    if found in ("]", "}") and cause.doc[: cause.pos].rstrip().endswith(","):
+        return f"remove the comma before {found}"
+    return _SLIPS.get(found, cause.msg)
+
+
 def paths_among(sources: Iterable[object]) -> list[Path]:
     """The sources that name a file or folder, as opposed to tables, configs and None."""
-    return [Path(source) for source in sources if isinstance(source, str | os.PathLike)]
+    return [Path(source).expanduser() for source in sources if isinstance(source, str | os.PathLike)]
 
 
 def refuse_overwrite(output: Path, inputs: Iterable[PathLike]) -> None:

@@ -75,3 +75,26 @@ def test_broken_files(tmp_path, text, message):
 def test_unknown_preset_suggests_the_nearest():
     with pytest.raises(ConfigError, match="Did you mean 'balanced'"):
         load_config("balance")
+
+
+def test_numbers_and_flags_typed_another_way_are_written_back_as_agents_sna_needs_them():
+    for limit in ("8", 8.0):
+        config = load_config({"max_iterations": limit, "single_agent_per_iteration": "false", "agents": []})
+        assert '"max_iterations": 8,\n  "single_agent_per_iteration": false' in config.to_json()
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('{"excluded_handoffs": [["a", "b"]], "excluded_handoffs": []}', "'excluded_handoffs' is given twice"),
+        ('{"agents": [],\n}', "line 2, .*remove the comma before }"),
+        ('// my team\n{"agents": []}', "remove the comment"),
+        ("{\u201cagents\u201d: []}", "straight double quotes"),
+        ("```json\n{}\n```", "backticks"),
+        ("", "it is empty"),
+    ],
+)
+def test_a_slip_in_a_typed_config_is_named(tmp_path, text, message):
+    (tmp_path / "team.json").write_text(text, encoding="utf-8")
+    with pytest.raises(ConfigError, match=message):
+        load_config(tmp_path / "team.json")
