@@ -141,7 +141,9 @@ def _rows(run: _Run, only: str | None, options: ReadOptions) -> list[Row]:
     scored = {_question(file): file for file in _files(run.scores, _SCORES)}
     asked = _asked(run.calls)
     if run.judged_only and not only and (unjudged := asked - set(scored)):
-        log.warning("%s: %d more questions have no scores. Read %s to see them.", run.scores, len(unjudged), run.calls)
+        log.warning(
+            "%s: left out questions without scores: %d. Read %s for them.", run.scores, len(unjudged), run.calls
+        )
     judge = {c.JUDGE: _judge_name(run.scores) or run.scores.name, c.PROTOCOL: "joint"} if run.scores else {}
     rows, failed = [], []
     questions = {only} if only else set(scored) if run.judged_only else asked | set(scored)
@@ -155,9 +157,7 @@ def _rows(run: _Run, only: str | None, options: ReadOptions) -> list[Row]:
         shared = {c.CASE: question, c.CATEGORY: category[0] if category else c.UNKNOWN, **judge}
         rows += [shared | turn for turn in turns]
     if failed:
-        log.warning(
-            "%s: %d questions failed, so they have no final answer: %s.", run.name, len(failed), ", ".join(failed)
-        )
+        log.warning("%s: failed questions have no final answer (%d): %s.", run.name, len(failed), ", ".join(failed))
     return rows
 
 

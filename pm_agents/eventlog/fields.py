@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 
 from pm_agents.cells import Cells, name_key
@@ -16,6 +17,7 @@ from pm_agents.eventlog.lifecycle import INSTANCE, LIFECYCLE, completed_turns
 from pm_agents.eventlog.options import ReadOptions
 from pm_agents.eventlog.order import changes
 from pm_agents.eventlog.table import build_table
+from pm_agents.roles import COMPLETE, START
 
 log = logging.getLogger("pm_agents")
 
@@ -76,6 +78,8 @@ def table_from(cells: Cells, run: str, options: ReadOptions) -> pd.DataFrame:
         raise LogError(f"{cells.place}: the log has no events.")
     chosen = chosen_columns(options)
     sources = _match(cells, chosen)
+    if options.case_key and name_key(options.case_key) != name_key(sources[c.CASE]):
+        log.warning("%s: --case-key is for OCEL and traces. Here, use --column case=NAME.", cells.place)
     for field in sources.keys() & c.TIMES:
         cells = _with_date(cells, sources[field])
     events = {}
@@ -100,11 +104,15 @@ def table_from(cells: Cells, run: str, options: ReadOptions) -> pd.DataFrame:
     for column in cells.frame.columns.difference(list(sources.values()), sort=False):
         events[f"source_{column}" if column in NAMES else column] = cells.frame[column]
     frame = pd.DataFrame(events, copy=False)
+    if c.JUDGE in frame:
+        frame = _of_one_judge(frame, options.judge, cells.place)
     if LIFECYCLE in frame:
         frame = completed_turns(frame, cells.place)
     for name, recorded in c.RECORDED.items():
         if recorded in frame and name in frame:
             frame[name] = frame.pop(recorded).fillna(frame[name])
+    if c.TURN not in frame and (counter := next((name for name in (c.STEP, c.ROUND) if name in frame), None)):
+        frame = _in_order_of(frame, counter)
     table = build_table(frame, run=run, model=options.model or c.UNKNOWN)
     if c.STEP in table and c.STEP not in frame and not (changes(table[c.STEP]) | changes(table[c.CASE])).all():
         log.warning("%s: turns of one round count as parallel, unless a step column parts them.", cells.place)
@@ -128,6 +136,30 @@ def _match(cells: Cells, chosen: dict[str, str]) -> dict[str, str]:
             name, columns = NAMES[field][0], ", ".join(column[:30] for column in cells.frame.columns[:12])
             raise LogError(f"{cells.place}: no {name} column among: {columns}. Name it with --column {name}=NAME.")
     return sources
+
+
+def _of_one_judge(frame: pd.DataFrame, judge: str | None, place: str) -> pd.DataFrame:
+    """A table with a row for each turn and judge would otherwise count every turn several times."""
+    if len(judges := frame[c.JUDGE].dropna().unique()) < 2:
+        return frame
+    if judge is not None:
+        if judge not in judges:
+            raise LogError(f"{place}: there are no scores by {judge!r}. {did_you_mean(judge, judges)}")
+        return frame[(frame[c.JUDGE] == judge) | frame[c.JUDGE].isna()].reset_index(drop=True)
+    keys = list(frame.columns.intersection([c.RUN, c.CASE]))
+    if frame[[*keys, c.JUDGE]].dropna(subset=c.JUDGE).drop_duplicates().duplicated(keys).any():
+        raise LogError(f"{place}: a case has rows from several judges ({', '.join(judges)}). Pick one with --judge.")
+    return frame
+
+
+def _in_order_of(frame: pd.DataFrame, counter: str) -> pd.DataFrame:
+    """Steps or rounds order the turns that times do not. START and COMPLETE need no number."""
+    numbers = frame[counter].astype("float64")
+    numbers = numbers.mask(frame[c.ROLE] == START, -np.inf).mask(frame[c.ROLE] == COMPLETE, np.inf)
+    cases = pd.factorize(frame[c.CASE])[0]
+    numbers = numbers.mask(np.isin(cases, cases[numbers.isna().to_numpy()]), 0)
+    order = np.lexsort((numbers.to_numpy(), cases))
+    return frame if (order[1:] > order[:-1]).all() else frame.take(order)
 
 
 def _with_date(cells: Cells, column: str) -> Cells:

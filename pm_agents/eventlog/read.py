@@ -1,7 +1,9 @@
 """Any log in, one event table out. The kind of a source is recognised from what it holds."""
 
 import logging
+import os
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeAlias
 
@@ -37,8 +39,10 @@ def read_log(*sources: LogSource, options: ReadOptions | None = None) -> pd.Data
     for item in sources:
         if isinstance(item, pd.DataFrame):
             parts.append((None, table_from(tabular.frame_cells(item), "log", options)))
-        else:
+        elif isinstance(item, str | os.PathLike):
             parts += _read_path(Path(item).expanduser(), options)
+        else:
+            raise LogError(f"A log is a path or a pandas frame, one to an argument; got {type(item).__name__}.")
     table = reshape(combine(_with_distinct_runs(parts)), options)
     pa.default_memory_pool().release_unused()  # What the readers freed would otherwise add to the analysis's peak.
     return table
@@ -98,7 +102,7 @@ def _is_log(path: Path, options: ReadOptions, depth: int = 0) -> bool:
     if kind == source.XML:
         return source.ending(path) != ".xml" or b"<log" in source.head(path)
     if kind == source.CSV:
-        return tabular.names_a_role(path, options) and not _is_langfuse(tabular.csv_header(path, options))
+        return tabular.lists_turns(path, options) and not _is_langfuse(tabular.csv_header(path, options))
     return kind == source.SQLITE or not _is_langfuse(tabular.parquet_header(path))
 
 
@@ -116,7 +120,7 @@ def _read_file(path: Path, options: ReadOptions) -> pd.DataFrame:
         from pm_agents.eventlog.ocel import json, model, sqlite, xml
 
         read = {source.JSON: json.read_json, source.XML: xml.read_xml, source.SQLITE: sqlite.read_sqlite}[kind]
-        return table_from(model.flattened(read(path), path, options), run, options)
+        return table_from(model.flattened(read(path), path, options), run, replace(options, case_key=None))
     if kind == source.JSON and agents_sna.is_trace(path):
         return agents_sna.read_trace(path, options)
     return _read_traces(path, options)

@@ -13,7 +13,7 @@ from pm_agents.cells import UTC_TIME, strings
 from pm_agents.errors import LogError
 from pm_agents.eventlog import columns as c
 from pm_agents.eventlog.order import case_numbers, changes, positions
-from pm_agents.roles import MARKERS
+from pm_agents.roles import COMPLETE, MARKERS, START
 
 _DTYPES = dict.fromkeys(c.TEXTS, "str") | dict.fromkeys(c.INTEGERS, "Int64") | dict.fromkeys(c.FLOATS, "float64")
 _OWN = (*c.INTEGERS, *c.FLOATS, *c.FLAGS, *c.TEXTS)
@@ -24,7 +24,7 @@ def build_table(events: pd.DataFrame, *, run: str, model: str = c.UNKNOWN) -> pd
     """Type, complete and order one row per turn. Only CASE and ROLE are required; other columns ride along.
 
     Values must be parsed already. `run` and `model` fill the gaps in their columns. Turns are ordered by TURN where
-    every row has one, then by start and end time, then as given.
+    every row of their case has one, then by start and end time, then as given.
     """
     if events.empty:
         raise LogError(f"{run}: the log has no events.")
@@ -119,17 +119,26 @@ def _ordered(table: pd.DataFrame, cases: np.ndarray) -> pd.DataFrame:
     numbered = c.TURN in table and not table[c.TURN].hasnans
     if numbered:
         keys.append(table[c.TURN].to_numpy("int64"))
+    elif c.TURN in table:
+        keys.append(table[c.TURN].fillna(0).to_numpy("int64") * _without_gaps(table[c.TURN], cases))
     if numbered and _rises(keys[1], cases) and _is_sorted([cases]):
         return table.assign(**{c.TURN: keys[1]})
     if c.TIME in table:
         # A case with a gap in its times keeps the order that it was given in.
-        timed = ~np.isin(cases, cases[table[c.TIME].isna().to_numpy()])
+        timed = _without_gaps(table[c.TIME], cases)
         keys += [table[name].array.view("int64") * timed for name in c.TIMES]
     if not _is_sorted(keys):
-        order = np.lexsort(keys[::-1])
+        # Rows in no order say nothing about ties, but START and COMPLETE often share a time with their neighbour.
+        ends = (table[c.ROLE] == COMPLETE).to_numpy("int8") - (table[c.ROLE] == START).to_numpy("int8")
+        order = np.lexsort([*keys, ends * timed][::-1] if c.TIME in table else keys[::-1])
         table, cases = table.take(order).reset_index(drop=True), cases[order]
     turns = table[c.TURN].to_numpy("int64") if numbered else None
     return table.assign(**{c.TURN: turns if turns is not None and _rises(turns, cases) else positions(cases)})
+
+
+def _without_gaps(column: pd.Series, cases: np.ndarray) -> np.ndarray:
+    """True for the rows of the cases that have this column's value throughout."""
+    return ~np.isin(cases, cases[column.isna().to_numpy()])
 
 
 def _rises(turns: np.ndarray, cases: np.ndarray) -> bool:

@@ -31,10 +31,12 @@ def csv_header(path: Path, options: ReadOptions) -> list[str]:
     return find_header(head_text(path), _expected(options))[1]
 
 
-def names_a_role(path: Path, options: ReadOptions) -> bool:
-    """Whether a CSV file has a column for the role, as a file of questions or scores has not."""
-    names = [*spellings([c.ROLE]), *options.columns.values()]
-    return not {name_key(name) for name in names}.isdisjoint(map(name_key, csv_header(path, options)))
+def lists_turns(path: Path, options: ReadOptions) -> bool:
+    """Whether a CSV file names roles, unlike one of questions or scores, and is not a report's table of counts."""
+    header = set(map(name_key, csv_header(path, options)))
+    if "run" in header and header & {"count", "cases"} and header.isdisjoint(map(name_key, spellings([c.CASE]))):
+        return False
+    return not header.isdisjoint(map(name_key, [*spellings([c.ROLE]), *options.columns.values()]))
 
 
 def read_csv(path: Path, run: str, options: ReadOptions) -> pd.DataFrame:

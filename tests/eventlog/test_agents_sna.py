@@ -84,14 +84,14 @@ def test_a_failed_question_stays_unfinished(checkout, caplog):
     judge(checkout / JUDGED, "lost", ["START", "a", "COMPLETE"])
     table = read_log(checkout)
     assert table[table[c.CASE] == "lost"][c.ROLE].tolist() == ["START", "a"]
-    assert "no final answer: lost" in caplog.text
+    assert "no final answer (1): lost" in caplog.text
 
 
 def test_a_question_without_scores(checkout, caplog):
     ask(checkout, "later")
     assert read_log(checkout)[c.SCORE].isna().sum() == 4
     assert len(read_log(checkout / JUDGED)) == 4
-    assert "1 more questions have no scores" in caplog.text
+    assert "left out questions without scores: 1" in caplog.text
 
 
 def test_scores_alone_take_the_model_from_the_option(tmp_path):
