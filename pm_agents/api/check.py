@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from pm_agents.api.analysis import save_analysis, source_files
+from pm_agents.api.analysis import save_analysis
+from pm_agents.api.inputs import refuse_replacing_input, source_files
 from pm_agents.config import ConfigSource, load_config
 from pm_agents.eventlog.options import ReadOptions
 from pm_agents.eventlog.read import LogSource, read_log
-from pm_agents.files import PathLike, refuse_overwrite, write_file
+from pm_agents.files import PathLike, write_file
 from pm_agents.mining.conformance import check_table
 from pm_agents.mining.discovery import discover_table
 from pm_agents.mining.filters import Filters
@@ -30,7 +31,7 @@ def check(
     """
     team, inputs = load_config(config), source_files([log], config, reading)
     if petri_net is not None:
-        refuse_overwrite(Path(petri_net), inputs)
+        refuse_replacing_input(Path(petri_net), inputs)
     table = Filters(runs).apply(read_log(log, options=reading))
     result = check_table(table, team)
     files = []

@@ -5,7 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import get_args
 
-from pm_agents.api.analysis import save_analysis, source_files
+from pm_agents.api.analysis import save_analysis
+from pm_agents.api.inputs import source_files
 from pm_agents.config import ConfigSource, load_config
 from pm_agents.errors import PmAgentsError
 from pm_agents.eventlog.options import ReadOptions

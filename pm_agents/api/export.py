@@ -4,9 +4,9 @@ import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from pm_agents.api.inputs import refuse_replacing_input, source_files
 from pm_agents.errors import PmAgentsError
 from pm_agents.eventlog import columns as c
-from pm_agents.eventlog.agents_sna import holds_agents_sna
 from pm_agents.eventlog.options import ReadOptions
 from pm_agents.eventlog.order import changes
 from pm_agents.eventlog.privacy import private_columns
@@ -14,7 +14,7 @@ from pm_agents.eventlog.read import LogSource, read_log
 from pm_agents.eventlog.runs.folder import is_run_folder, load_run
 from pm_agents.eventlog.table import is_simulated
 from pm_agents.eventlog.write import format_of, write_log
-from pm_agents.files import PathLike, paths_among, refuse_overwrite
+from pm_agents.files import PathLike, paths_among
 from pm_agents.records import Record
 
 _log = logging.getLogger("pm_agents")
@@ -46,12 +46,10 @@ def export(
     """
     output, reading = Path(output), reading or ReadOptions()
     written = kind or format_of(output, pairs=pairs)
-    paths = [path.expanduser() for path in paths_among(logs)]
+    paths = paths_among(logs)
     if kind and (pairs or len(logs) != 1 or not (paths and is_run_folder(paths[0]))):
         raise PmAgentsError(f"--as {kind} takes one folder that `pm-agents run` wrote, and no --pairs.")
-    refuse_overwrite(output, paths_among([*paths, reading.scores]))
-    if any(_is_read_from(path, output) for path in paths):
-        raise PmAgentsError(f"{output}: this is part of an input and would be replaced. Choose another output name.")
+    refuse_replacing_input(output, source_files(logs, None, reading))
     table = read_log(*logs, options=replace(reading, text=text))
     if kind:
         from pm_agents.experiments.outputs import export_texts
@@ -63,11 +61,3 @@ def export(
         write_log(table, output, text=text, pairs=pairs)
     cases = int(changes(table[c.CASE]).sum())
     return Export(output, written, table[c.RUN].unique().tolist(), cases, len(table), is_simulated(table))
-
-
-def _is_read_from(folder: Path, file: Path) -> bool:
-    if not (file.is_file() and folder.resolve() in file.resolve().parents):
-        return False
-    if is_run_folder(folder):
-        return load_run(folder).owns(file)
-    return file.suffix == ".json" or not holds_agents_sna(folder)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from pm_agents.api.analysis import source_files
+from pm_agents.api.inputs import refuse_replacing_input, source_files
 from pm_agents.config import ConfigSource, load_config
 from pm_agents.errors import LogError, PmAgentsError
 from pm_agents.eventlog import columns as c
@@ -15,7 +15,7 @@ from pm_agents.eventlog.options import ReadOptions
 from pm_agents.eventlog.read import LogSource, read_log
 from pm_agents.eventlog.scale import given_scale, infer_scale, refuse_stray_scores
 from pm_agents.eventlog.table import split_runs
-from pm_agents.files import PathLike, paths_among, refuse_overwrite, write_file
+from pm_agents.files import PathLike, paths_among, write_file
 from pm_agents.mining.filters import Filters
 from pm_agents.mining.pruning.results import Pruning
 from pm_agents.mining.pruning.rules import Rules
@@ -61,7 +61,7 @@ def prune(
     rules = Rules(fdr, least, min_effect)
     team = None if config is None else load_config(config)
     if output is not None:
-        refuse_overwrite(Path(output), source_files(logs, config, reading))
+        refuse_replacing_input(Path(output), source_files(logs, config, reading))
 
     table = Filters(runs=runs, categories=categories).apply(read_log(*logs, options=reading))
     _refuse_unasked_pooling(table, pool)

@@ -2,6 +2,8 @@
 
 import atexit
 import gc
+import io
+import sys
 from importlib import import_module
 from typing import Annotated, Any
 
@@ -74,4 +76,6 @@ def main() -> None:
     # over, and once more at exit.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A name that the terminal's encoding lacks is no failure.
     app(prog_name="pm-agents")

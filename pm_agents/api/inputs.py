@@ -1,0 +1,43 @@
+"""What a command reads, and so must not replace."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from pm_agents.config import ConfigSource, config_path, load_config
+from pm_agents.errors import ConfigError, PmAgentsError
+from pm_agents.eventlog import source
+from pm_agents.eventlog.agents_sna import holds_agents_sna
+from pm_agents.eventlog.options import ReadOptions
+from pm_agents.files import paths_among, refuse_overwrite
+
+
+def source_files(logs: Iterable[object], config: ConfigSource | None, reading: ReadOptions | None) -> list[Path]:
+    """The files and folders among the arguments of a command."""
+    return [*paths_among([*logs, reading and reading.scores]), *map(config_path, paths_among([config]))]
+
+
+def refuse_replacing_input(output: Path, inputs: Sequence[Path]) -> None:
+    """Stop if `output` is an input, or a file that is read from a folder among them."""
+    refuse_overwrite(output, inputs)
+    if output.is_file() and any(_is_read_from(path, output) for path in inputs):
+        raise PmAgentsError(f"{output}: this is part of an input and would be replaced. Choose another output name.")
+
+
+def _is_read_from(folder: Path, file: Path) -> bool:
+    from pm_agents.eventlog.runs.folder import is_run_folder, load_run
+
+    if folder.resolve() not in file.resolve().parents:
+        return False
+    if is_run_folder(folder):
+        return load_run(folder).owns(file)
+    if file.suffix == ".json":
+        return not _is_config(file)
+    return source.ending(file) in source.KINDS and not holds_agents_sna(folder)
+
+
+def _is_config(file: Path) -> bool:
+    try:
+        load_config(file)
+    except ConfigError:
+        return False
+    return True
