@@ -9,7 +9,7 @@ from pm_agents.errors import PmAgentsError
 from pm_agents.eventlog import columns as c
 from pm_agents.eventlog.scale import Scale
 from pm_agents.roles import Handoff
-from tests.helpers import log_of
+from tests.helpers import log_of, team
 
 
 def team_log(cases=600):
@@ -93,3 +93,10 @@ def test_a_fall_over_turns_is_not_blamed_on_self_repeats():
     assert "self-repeats" not in kinds(pm_agents.prune(events))
     again = (events["activity"] == events["activity"].shift()) & (events.index % 4 > 0)
     assert "self-repeats" in kinds(pm_agents.prune(events.assign(score=events["score"] - 2 * again)))
+
+
+def test_a_proven_handoff_that_cannot_be_excluded_is_not_called_unproven():
+    found = kinds(pm_agents.prune(team_log().drop(columns="score"), config=team("a", "c", "d")))
+    assert "nothing proven" not in found
+    assert found["weak but kept"].startswith("a -> b is proven weak")
+    assert found["weak but kept"].endswith("because b is not in the config.")

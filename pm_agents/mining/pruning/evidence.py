@@ -89,6 +89,7 @@ def weigh(turns: Turns, forbidden: np.ndarray, rules: Rules, scale: Scale) -> Ev
             alternatives=Alternatives(
                 int(choices[i]), estimate(*next_turn, i, unit), estimate(*final_answer, i, final_unit)
             ),
+            proven=bool(proven[i]),
             blocked="the sender's other choices did no better" if vetoed[i] else None,
         )
     return Evidence(list(candidates.values()), effects, [candidates[i] for i in candidates if harms_answers[i]])

@@ -50,6 +50,8 @@ class Candidate(Record):
     """The adjusted difference in final score that goes with the handoff."""
     final_se: float | None = None
     alternatives: Alternatives | None = None
+    proven: bool = False
+    """Whether it passed the tests for `weak`. One that is `blocked` stays a suspect all the same."""
     blocked: str | None = None
     """Why the handoff must not be excluded, whatever its effect."""
 

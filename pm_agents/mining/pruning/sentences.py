@@ -17,7 +17,7 @@ NO_HANDOFFS = Finding("no handoffs", "No role hands work to another in this log,
 NO_SCORES = Finding(
     "no scores",
     "The log has no scores, so no handoff can be rated. Score it with `pm-agents judge`, or join outcomes with "
-    "--scores. `pm-agents discover` shows its loops, dead ends, time and cost.",
+    "--scores or --column outcome=NAME. `pm-agents discover` shows its loops, dead ends, time and cost.",
 )
 
 
@@ -41,7 +41,11 @@ def about_handoffs(
         yield Finding("weak handoff", f"{item.handoff} is weak: {seen} ({_interval(item)}; {where}).")
     if len(weak) > _MOST_NAMED:
         yield Finding("weak handoff", f"The table lists {counted(len(weak) - _MOST_NAMED, 'more weak handoff')}.")
-    if not weak:
+    kept = [item for item in candidates if item.proven and item.blocked]
+    for item in kept[:_MOST_NAMED]:
+        text = f"{item.handoff} is proven weak ({_interval(item)}) but is not proposed, because {item.blocked}."
+        yield Finding("weak but kept", text)
+    if not weak and not kept:
         yield Finding("nothing proven", "No handoff is proven weak. " + _best_suspects(suspects))
     if unproven := proposed[len(weak) :]:
         names = ", ".join(map(str, unproven))
