@@ -100,3 +100,9 @@ def test_a_proven_handoff_that_cannot_be_excluded_is_not_called_unproven():
     assert "nothing proven" not in found
     assert found["weak but kept"].startswith("a -> b is proven weak")
     assert found["weak but kept"].endswith("because b is not in the config.")
+
+
+def test_compare_refuses_pass_rates_against_judged_answers():
+    passed = log_of(q1="a:7", q2="a:5").assign(**{c.OUTCOME: [1.0, 0.0]})
+    with pytest.raises(PmAgentsError, match="scored up to 1 and"):
+        pm_agents.compare(passed, log_of(run="other", q1="a:7 COMPLETE:9", q2="a:5 COMPLETE:6"))

@@ -7,7 +7,7 @@ import pandas as pd
 
 from pm_agents.config import Config
 from pm_agents.eventlog import columns as c
-from pm_agents.eventlog.scale import Scale, infer_scale
+from pm_agents.eventlog.scale import Scale, final_scale, infer_scale
 from pm_agents.eventlog.table import is_simulated
 from pm_agents.mining.coded import CodedRun
 from pm_agents.mining.comparison.paired import mean_interval
@@ -79,7 +79,7 @@ def profile(table: pd.DataFrame, config: Config | None = None, config_name: str 
         turns=float(by_case["turns"].mean()),
         usage=usage.sort_values(ascending=False, kind="stable").to_dict(),
     )
-    return Profile(summary, config, infer_scale(table), questions, handoffs, uses)
+    return Profile(summary, config, final_scale(table, infer_scale(table)), questions, handoffs, uses)
 
 
 def _case_totals(run: CodedRun, *columns: str) -> np.ndarray:
