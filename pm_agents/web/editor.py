@@ -15,7 +15,7 @@ _DECODER = json.JSONDecoder()
 
 
 def config_of(text: str) -> Config:
-    return parse_config(parse_json(text, _PLACE, error=ConfigError), _PLACE)
+    return parse_config(parse_json(text, _PLACE, error=ConfigError, unique_keys=True), _PLACE)
 
 
 def review(text: str) -> dict[str, Any]:
