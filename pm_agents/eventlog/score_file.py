@@ -10,6 +10,7 @@ from pm_agents.cells import Cells
 from pm_agents.errors import LogError
 from pm_agents.eventlog import columns as c
 from pm_agents.eventlog.fields import spellings
+from pm_agents.eventlog.tabular import one_spelling
 from pm_agents.eventlog.traces.values import VERDICTS
 from pm_agents.roles import COMPLETE
 from pm_agents.sheets import read_sheet
@@ -38,7 +39,7 @@ def join_scores(table: pd.DataFrame, path: Path) -> pd.DataFrame:
     column = cells.find(*_VALUE) or _only_other(cells, case)
     given = pd.DataFrame(keys | {"value": _values(cells, column)})
     if category := cells.find(*spellings([c.CATEGORY])):
-        given[c.CATEGORY] = cells.texts(category)
+        given[c.CATEGORY] = one_spelling(cells.texts(category))
     given = given.dropna(subset="value").drop_duplicates([*keys, "value"])
     if given.empty:
         raise LogError(f"{path}: the column {column} holds no scores.")

@@ -73,18 +73,22 @@ def frame_cells(frame: pd.DataFrame) -> Cells:
     return Cells(frame.set_axis(unique_names(map(str, frame.columns)), axis=1), "the data frame")
 
 
+def one_spelling(labels: pd.Series, *, keep_case: bool = False) -> pd.Series:
+    """Labels that differ only in letter case or in how an accent is encoded, under their most frequent form."""
+    usual: dict[str, str] = {}
+    respelt = {}
+    for label in labels.value_counts().index:
+        composed = normalize("NFC", label)
+        key = composed if keep_case else normalize("NFKC", label).casefold()
+        if usual.setdefault(key, composed) != label:
+            respelt[label] = usual[key]
+    return labels.map(respelt).fillna(labels).astype("str") if respelt else labels
+
+
 def _with_one_spelling(table: pd.DataFrame, place: Path) -> pd.DataFrame:
     """Join the labels that people type in several ways. Roles keep their letter case, as they do in a config."""
     for name in (c.ROLE, c.MODEL, c.CATEGORY):
-        usual: dict[str, str] = {}
-        respelt = {}
-        for label in table[name].value_counts().index:
-            composed = normalize("NFC", label)
-            key = composed if name == c.ROLE else normalize("NFKC", label).casefold()
-            if usual.setdefault(key, composed) != label:
-                respelt[label] = usual[key]
-        if respelt:
-            table[name] = table[name].map(respelt).fillna(table[name]).astype("str")
+        table[name] = one_spelling(table[name], keep_case=name == c.ROLE)
     roles = table[c.ROLE].unique()
     opens = changes(table[c.CASE])
     for marker, at_the_end in ((START, opens), (COMPLETE, np.roll(opens, -1))):

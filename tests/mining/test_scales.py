@@ -106,3 +106,9 @@ def test_compare_refuses_pass_rates_against_judged_answers():
     passed = log_of(q1="a:7", q2="a:5").assign(**{c.OUTCOME: [1.0, 0.0]})
     with pytest.raises(PmAgentsError, match="scored up to 1 and"):
         pm_agents.compare(passed, log_of(run="other", q1="a:7 COMPLETE:9", q2="a:5 COMPLETE:6"))
+
+
+def test_a_score_files_categories_are_spelt_one_way(tmp_path):
+    (tmp_path / "scores.csv").write_text("case,score,category\nq1,1,law\nq2,0,LAW\nq3,1,law\n")
+    reading = pm_agents.ReadOptions(scores=tmp_path / "scores.csv")
+    assert set(pm_agents.read_log(log_of(q1="a", q2="a", q3="a"), options=reading)[c.CATEGORY]) == {"law"}
