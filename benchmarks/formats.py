@@ -1,6 +1,6 @@
 """Reading and writing each log format, beside pm4py with r4pm. Whole processes, imports included.
 
-python -m benchmarks.formats [EVENTS] [PART...]     PART: export, formats, scaling
+python -m benchmarks.formats [EVENTS] [PART...]     PART: export, formats
 """
 
 import sys
@@ -50,15 +50,9 @@ def formats(events: int, folder: Path) -> str:
     return markdown(["Format", "Events", "MB", "export", "read_log", "pm4py reads", "Faster"], rows)
 
 
-def scaling(events: int, _: Path) -> str:
-    sizes = (300, events // 10, events, events * 10)
-    rows = [[f"{size:,}", measure(python(READ, log_file(size, ".parquet")))] for size in sizes]
-    return markdown(["Events in Parquet", "read_log"], rows)
-
-
 def main(arguments: list[str]) -> None:
     events = next((int(argument) for argument in arguments if argument.isdigit()), 1_000_000)
-    parts = (export, formats, scaling)
+    parts = (export, formats)
     for part in [part for part in parts if part.__name__ in arguments] or parts:
         with tempfile.TemporaryDirectory() as folder:
             print(part(events, Path(folder)), flush=True)

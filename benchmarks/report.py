@@ -8,10 +8,7 @@ from benchmarks.measure import markdown, measure, pm_agents, python
 
 _LOGS = {
     "57 conversations, 7 roles": {"events": 390, "turns": 4.8},
-    "100,000 events, 7 roles": {"events": 100_000},
     "100,000 events, 200 roles": {"events": 100_000, "roles": 200},
-    "100,000 events, 2,000 turns each": {"events": 100_000, "turns": 2000},
-    "1,000,000 events, 7 roles": {"events": 1_000_000},
 }
 
 

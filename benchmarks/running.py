@@ -1,4 +1,4 @@
-"""`run` against a loopback server: `python -m benchmarks.running [latency] [cpu] [cache] [faults] [scale]`.
+"""`run` against a loopback server: `python -m benchmarks.running [latency] [cpu] [cache] [faults]`.
 
 Needs PM-LLM-Benchmark's questions in the public test data, and for `cpu` and `cache` the autogen extra.
 """
@@ -118,20 +118,8 @@ def faults(work: Path) -> str:
     return markdown(["Seed, 20% of calls spoiled", "Calls", "Bad picks", "Completed", "Conforming"], rows)
 
 
-def scale(work: Path) -> str:
-    rows = []
-    for count in (57, 2_000, 20_000):
-        questions, output = work / f"{count}.jsonl", work / f"run-{count}"
-        questions.write_text("".join(f'{{"question": "Question {number}?"}}\n' for number in range(count)))
-        command = pm_agents("run", CONFIG, questions, "-o", output, "--model", "sim", "--judge-model", "sim", "--json")
-        first, again = measure(command), measure(command)
-        read = measure(pm_agents("discover", output, "--json"))
-        rows.append([f"{count:,}", f"{json.loads(first.output)['calls']:,}", first, again, read])
-    return markdown(["Questions, simulated model", "Calls", "Run and judge", "Resume, nothing left", "discover"], rows)
-
-
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (latency, cpu, cache, faults, scale)}
+    parts = {part.__name__: part for part in (latency, cpu, cache, faults)}
     for chosen in sys.argv[1:] or parts:
         with tempfile.TemporaryDirectory() as folder:
             print(parts[chosen](Path(folder)), flush=True)
