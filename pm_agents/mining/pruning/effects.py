@@ -138,9 +138,13 @@ def _unskewed(z: np.ndarray, skew: np.ndarray) -> np.ndarray:
 
 
 def thresholds(tests: int, rate: float) -> np.ndarray:
-    """The p-value that the first, second, ... best of `tests` must reach (Gavrilov, Benjamini and Sarkar, 2009)."""
+    """The p-value that the first, second, ... best of `tests` must reach (Gavrilov, Benjamini and Sarkar, 2009).
+
+    The first is a fifth stricter than theirs. It alone decides whether a harmless log gets a proposal, and the
+    p-values are approximate.
+    """
     rank = np.arange(1, tests + 1)
-    return rank * rate / (tests + 1 - rank * (1 - rate))
+    return rank * rate / (tests + 1 - rank * (1 - rate)) * np.where(rank == 1, 0.8, 1)
 
 
 def discoveries(p: np.ndarray, eligible: np.ndarray, rate: float) -> np.ndarray:
