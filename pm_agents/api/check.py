@@ -36,7 +36,8 @@ def check(
     result = check_table(table, team)
     files = []
     if output is not None:
-        files += save_analysis(Path(output), table, discover_table(table, team), team, result, inputs=inputs)
+        discovery = discover_table(table, team, checked=result)
+        files += save_analysis(Path(output), table, discovery, team, result, inputs=inputs)
     if petri_net is not None:
         from pm_agents.report.model_files import allowed_pnml
 

@@ -30,11 +30,8 @@ class Demo(Record):
 def demo(output: PathLike = "analyses/demo") -> Demo:
     """Discover, check and prune the sample log. `output` gets the report, the pruned config and a copy of the log."""
     table, config = read_log(SAMPLE_LOG), load_config(SAMPLE_CONFIG)
-    discovery, conformance, pruning = (
-        discover_table(table, config),
-        check_table(table, config),
-        prune(table, config=config),
-    )
+    conformance, pruning = check_table(table, config), prune(table, config=config)
+    discovery = discover_table(table, config, checked=conformance)
     extras = model_files(table, config) | {
         "pruned-config.json": config.excluding(pruning.proposed).to_json(),
         SAMPLE_LOG.name: SAMPLE_LOG.read_text(encoding="utf-8"),

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import get_args
 
@@ -11,7 +12,8 @@ from pm_agents.config import ConfigSource, load_config
 from pm_agents.errors import PmAgentsError
 from pm_agents.eventlog.options import ReadOptions
 from pm_agents.eventlog.read import LogSource, read_log
-from pm_agents.eventlog.scale import given_scale
+from pm_agents.eventlog.scale import given_scale, refuse_stray_scores
+from pm_agents.eventlog.table import split_runs
 from pm_agents.files import PathLike
 from pm_agents.mining.conformance import check_table
 from pm_agents.mining.discovery import discover_table
@@ -43,11 +45,15 @@ def discover(
     team = None if config is None else load_config(config)
     table = read_log(*logs, options=replace(reading or ReadOptions(), text=text and output is not None))
     known_scale = given_scale(*scale, table) if scale else None
-    result = discover_table(table, team, edge_score=edge_score, filters=filters, scale=known_scale)
+    if known_scale is None:
+        for _, rows in split_runs(Filters(runs).apply(table)):
+            refuse_stray_scores(rows)
+    discovered = partial(discover_table, table, team, edge_score=edge_score, filters=filters, scale=known_scale)
     if output is None:
-        return result
+        return discovered()
     table = filters.apply(table)
-    checked = check_table(table, team) if team else None
+    checked = check_table(table, team, scale=known_scale) if team else None
+    result = discovered(checked=checked)
     files = save_analysis(
         Path(output), table, result, team, checked, text=text, inputs=source_files(logs, config, reading)
     )

@@ -13,7 +13,7 @@ from pm_agents.errors import LogError, PmAgentsError
 from pm_agents.eventlog import columns as c
 from pm_agents.eventlog.options import ReadOptions
 from pm_agents.eventlog.read import LogSource, read_log
-from pm_agents.eventlog.scale import given_scale, infer_scale, refuse_stray_scores
+from pm_agents.eventlog.scale import given_scale, infer_scale
 from pm_agents.eventlog.table import split_runs
 from pm_agents.files import PathLike, paths_among, write_file
 from pm_agents.mining.filters import Filters
@@ -68,7 +68,6 @@ def prune(
     known_scale = given_scale(*scale, table) if scale else None
     if method == "adjusted" and known_scale is None:
         _refuse_mixed_scales(table)
-        refuse_stray_scores(table)
     if method == "mean":
         result = lowest_means(table, team, top=4 if top is None else top, min_count=least, scale=known_scale)
     else:

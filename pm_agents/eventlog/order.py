@@ -5,7 +5,12 @@ import pandas as pd
 
 from pm_agents.eventlog import columns as c
 from pm_agents.eventlog.scale import infer_scale, outcome_scale
-from pm_agents.roles import COMPLETE
+from pm_agents.roles import COMPLETE, MARKERS
+
+_LEAST_REPEATING = 20
+"""In fewer conversations than this, equal scores on every turn may be chance."""
+_GLANCE = 1000
+"""So many rows mostly show that scores vary, which saves a pass over a large log."""
 
 
 def changes(column: pd.Series) -> np.ndarray:
@@ -46,6 +51,8 @@ def handoff_rows(table: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
 
 def final_scores(table: pd.DataFrame) -> np.ndarray:
     """For each case, the score of its COMPLETE turn, else its outcome, else NaN. Two scales are never mixed."""
+    if c.OUTCOME not in table and (repeated := repeated_outcomes(table)) is not None:
+        return repeated
     cases = case_numbers(table)
     finals = np.full(cases[-1] + 1, np.nan)
     judged = ((table[c.ROLE] == COMPLETE) & table[c.SCORE].notna()).to_numpy()
@@ -54,3 +61,33 @@ def final_scores(table: pd.DataFrame) -> np.ndarray:
         finals[cases[known]] = table[c.OUTCOME].to_numpy()[known]
     finals[cases[judged]] = table[c.SCORE].to_numpy()[judged]
     return finals
+
+
+def repeated_outcomes(table: pd.DataFrame) -> np.ndarray | None:
+    """Each case's score, if all of its rows repeat it, as they do once outcomes are joined to a table of events."""
+    if len(table) > _GLANCE and _repeats(table.iloc[:_GLANCE]) is None:
+        return None
+    if (found := _repeats(table)) is None:
+        return None
+    scores, repeating = found
+    return scores if repeating >= max(_LEAST_REPEATING, np.count_nonzero(~np.isnan(scores)) / 2) else None
+
+
+def _repeats(table: pd.DataFrame) -> tuple[np.ndarray, int] | None:
+    """Each case's one score, and how many cases have it on several rows. None if a case has two different ones."""
+    scores, firsts = table[c.SCORE].to_numpy(), np.flatnonzero(changes(table[c.CASE]))
+    highest = np.fmax.reduceat(scores, firsts)
+    if (highest > np.fmin.reduceat(scores, firsts)).any():
+        return None
+    return highest, int((np.add.reduceat(~np.isnan(scores), firsts) > 1).sum())
+
+
+def turn_scores(table: pd.DataFrame) -> np.ndarray | None:
+    """The score of each row. None where only final answers have any, or every row repeats its case's pass or fail."""
+    scores = table[c.SCORE].to_numpy()
+    scored = ~np.isnan(scores)
+    only_answers = not (scored & (table[c.ROLE] != COMPLETE).to_numpy()).any()
+    if not scored.any() or (only_answers and not table[c.ROLE].isin(MARKERS).all()):
+        return None
+    repeated = None if c.OUTCOME in table else repeated_outcomes(table)
+    return None if repeated is not None and np.isin(repeated[~np.isnan(repeated)], (0, 1)).all() else scores

@@ -24,6 +24,7 @@ class Scale(Record):
 JUDGE_SCALE = Scale(1, 10)
 _USUAL = (Scale(0, 1), Scale(1, 5), Scale(0, 5), JUDGE_SCALE, Scale(0, 10), Scale(0, 100))
 _STRAY_SHARE = 0.02
+_LEAST_FOR_ONE_STRAY = 20
 
 
 def infer_scale(table: pd.DataFrame) -> Scale:
@@ -65,18 +66,29 @@ def given_scale(low: float, high: float, table: pd.DataFrame) -> Scale:
     return Scale(low, high)
 
 
+def stray_scores(table: pd.DataFrame) -> str | None:
+    """A sentence on the few scores, such as 77 typed for 7, that would set a scale on which no harm looks large."""
+    for name in table.columns.intersection([c.SCORE, c.OUTCOME]):
+        scores = table[name]
+        count, lowest, highest = scores.count(), scores.min(), scores.max()
+        if name == c.SCORE and c.JUDGE in table and JUDGE_SCALE.low <= lowest and highest <= JUDGE_SCALE.high:
+            continue
+        few = max(_STRAY_SHARE * count, count >= _LEAST_FOR_ONE_STRAY)
+        bounds = [("at most", "above", high, scores.gt) for high in (1, 10) if highest > 2 * high]
+        bounds += [("at least", "below", 0, scores.lt)] if lowest < -2 * highest < 0 else []
+        for usual, side, bound, beyond in bounds:
+            if (stray := beyond(bound)).sum() <= few:
+                row = stray.idxmax()
+                return (
+                    f"{table[c.RUN][row]}: case {table[c.CASE][row]!r} has a score of {scores[row]:g}, but nearly all "
+                    f"are {usual} {bound}. Correct the {stray.sum():,} {side} that"
+                )
+    return None
+
+
 def refuse_stray_scores(table: pd.DataFrame) -> None:
-    """Stop if a few scores, such as 77 typed for 7, would set a scale on which no real harm looks large enough."""
-    if (scores := _scores(table)) is None:
-        return
-    for high in (1, 10):
-        above = scores > high
-        if scores.max() > 2 * high and above.sum() <= _STRAY_SHARE * scores.count():
-            row = above.idxmax()
-            raise LogError(
-                f"{table[c.RUN][row]}: case {table[c.CASE][row]!r} has a score of {scores[row]:g}, but nearly all are "
-                f"at most {high}. Correct the {above.sum():,} above that, or name the scale with --scale LOW HIGH."
-            )
+    if stray := stray_scores(table):
+        raise LogError(f"{stray}, or name the scale with --scale LOW HIGH.")
 
 
 def _scores(table: pd.DataFrame) -> pd.Series | None:

@@ -1,5 +1,6 @@
 """A log against the rules of a config."""
 
+import logging
 from functools import cached_property
 
 import numpy as np
@@ -8,6 +9,7 @@ import pandas as pd
 from pm_agents.config import Config
 from pm_agents.eventlog import columns as c
 from pm_agents.eventlog.order import changes
+from pm_agents.eventlog.scale import Scale, stray_scores
 from pm_agents.eventlog.table import is_simulated, split_runs
 from pm_agents.mining import alignment
 from pm_agents.mining.coded import CodedRun
@@ -16,8 +18,8 @@ from pm_agents.mining.violations import Conformance, ConformanceSummary, Forbidd
 from pm_agents.roles import COMPLETE, MARKERS, START
 
 
-def check_table(table: pd.DataFrame, config: Config, *, weak: bool = True) -> Conformance:
-    """Every violation in every run. `weak` also screens each run for handoffs that are allowed but weak."""
+def check_table(table: pd.DataFrame, config: Config, *, scale: Scale | None = None) -> Conformance:
+    """Every violation in every run, and the handoffs that are allowed but weak."""
     summaries, violations = [], []
     for _, rows in split_runs(table):
         check = RunCheck(CodedRun(rows), config)
@@ -29,22 +31,25 @@ def check_table(table: pd.DataFrame, config: Config, *, weak: bool = True) -> Co
         conforming_cases=sum(summary.conforming_cases for summary in summaries),
         fitness=sum(summary.fitness * summary.cases for summary in summaries) / cases,
         violations=violations,
-        weak_handoffs=weak_handoffs(table, config) if weak else [],
+        weak_handoffs=[weak for _, rows in split_runs(table) for weak in _weak_handoffs(rows, config, scale)],
         not_checkable={kind: why for summary in summaries for kind, why in summary.not_checkable.items()},
         simulated=is_simulated(table),
         runs=summaries,
     )
 
 
-def weak_handoffs(table: pd.DataFrame, config: Config) -> list[WeakHandoff]:
-    """The allowed handoffs that `prune` calls weak, run by run. A run without scores has none."""
+def _weak_handoffs(run: pd.DataFrame, config: Config, scale: Scale | None) -> list[WeakHandoff]:
+    """The allowed handoffs that `prune` calls weak. A run without scores has none."""
     from pm_agents.mining.pruning.screen import screen
 
+    if not (run[c.SCORE].count() or (c.OUTCOME in run and run[c.OUTCOME].count())):
+        return []
+    if scale is None and (stray := stray_scores(run)):
+        logging.getLogger("pm_agents").warning("%s. Until then, weak handoffs are not looked for.", stray)
+        return []
     return [
-        WeakHandoff(found.source, found.target, found.count, found.effect, found.low, found.high, name)
-        for name, rows in split_runs(table)
-        if rows[c.SCORE].notna().any() or (c.OUTCOME in rows and rows[c.OUTCOME].notna().any())
-        for found in screen(rows, config).candidates
+        WeakHandoff(found.source, found.target, found.count, found.effect, found.low, found.high, run[c.RUN].iat[0])
+        for found in screen(run, config, scale=scale).candidates
         if found.verdict == "weak" and found.effect is not None and found.low is not None and found.high is not None
     ]
 

@@ -7,18 +7,20 @@ import pandas as pd
 
 from pm_agents.config import Config
 from pm_agents.eventlog import columns as c
-from pm_agents.eventlog.scale import Scale, infer_scale
+from pm_agents.eventlog.scale import Scale, infer_scale, stray_scores
 from pm_agents.eventlog.table import is_simulated, split_runs
 from pm_agents.mining import patterns
 from pm_agents.mining.coded import CodedRun, Labels
 from pm_agents.mining.conformance import RunCheck
 from pm_agents.mining.estimates import Scores, by_group
 from pm_agents.mining.filters import Filters
+from pm_agents.mining.findings import Finding
 from pm_agents.mining.network import network
 from pm_agents.mining.results import Discovery, EdgeScore, Estimate, ModelStats, RoleStats, RunDiscovery
 from pm_agents.mining.sentences import findings
 from pm_agents.mining.spending import Spending
 from pm_agents.mining.trend import turn_trend
+from pm_agents.mining.violations import Conformance, ConformanceSummary
 from pm_agents.roles import COMPLETE, START
 
 _NO_FILTERS = Filters()
@@ -31,14 +33,24 @@ def discover_table(
     edge_score: EdgeScore = "target",
     filters: Filters = _NO_FILTERS,
     scale: Scale | None = None,
+    checked: Conformance | None = None,
 ) -> Discovery:
-    """The network, figures and findings of each run that passes the filters, checked against `config` if given."""
+    """The network, figures and findings of each run that passes the filters, checked against `config` if given.
+
+    `checked` is that check, where the caller has made it already.
+    """
     # A filter must not change the scale: a hard category that never scores above 5 is still out of 10.
-    scales = {name: scale or infer_scale(rows) for name, rows in split_runs(table)}
-    runs = [
-        thinned(_discover_run(rows, scales[name], config, edge_score), filters.min_count)
-        for name, rows in split_runs(filters.apply(table))
-    ]
+    scales = {
+        name: (scale, None) if scale else (infer_scale(rows), stray_scores(rows)) for name, rows in split_runs(table)
+    }
+    summaries = {summary.run: summary for summary in checked.runs} if checked else {}
+    runs = []
+    for name, rows in split_runs(filters.apply(table)):
+        own_scale, stray = scales[name]
+        run = _discover_run(rows, own_scale, config, edge_score, summaries.get(name))
+        if stray:
+            run.findings.insert(0, Finding("stray scores", f"{stray}. Until then, the scale and the means are off."))
+        runs.append(thinned(run, filters.min_count))
     return Discovery(runs, edge_score, filters.describe())
 
 
@@ -50,7 +62,9 @@ def thinned(run: RunDiscovery, min_count: int) -> RunDiscovery:
     return replace(run, handoffs=roles, model_handoffs=models, hidden_handoffs=len(run.handoffs) - len(roles))
 
 
-def _discover_run(table: pd.DataFrame, scale: Scale, config: Config | None, edge_score: EdgeScore) -> RunDiscovery:
+def _discover_run(
+    table: pd.DataFrame, scale: Scale, config: Config | None, edge_score: EdgeScore, summary: ConformanceSummary | None
+) -> RunDiscovery:
     trend = turn_trend(table, scale)
     run = CodedRun(table)
     scores, spending = Scores(run, scale), Spending(run)
@@ -82,6 +96,6 @@ def _discover_run(table: pd.DataFrame, scale: Scale, config: Config | None, edge
         endings=patterns.endings(run),
         turns=patterns.score_by_position(scores),
         totals=spending.totals(),
-        conformance=RunCheck(run, config).summary() if config else None,
+        conformance=summary or (RunCheck(run, config).summary() if config else None),
     )
     return replace(result, findings=findings(result, trend, config))

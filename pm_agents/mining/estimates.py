@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse, special
 
-from pm_agents.eventlog import columns as c
+from pm_agents.eventlog.order import turn_scores
 from pm_agents.eventlog.scale import Scale, final_scale
 from pm_agents.mining.coded import CodedRun
 from pm_agents.mining.results import ScoredBy
-from pm_agents.roles import COMPLETE
 
 Columns = dict[str, np.ndarray]
 """Figures by field name, each with one entry per group."""
@@ -33,9 +32,7 @@ class Scores:
 
     def __init__(self, run: CodedRun, scale: Scale) -> None:
         self.run, self.scale, self.final_scale = run, scale, final_scale(run.table, scale)
-        self.turns = run.numbers(c.SCORE)
-        if self.turns is not None and run.contributions.any():
-            self.turns = self.turns if (~np.isnan(self.turns) & ~run.roles.among(COMPLETE)).any() else None
+        self.turns = turn_scores(run.table)
         self.by: ScoredBy | None = None
         if self.turns is not None:
             self.by = "turn"

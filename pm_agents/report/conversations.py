@@ -8,8 +8,7 @@ import numpy as np
 import pandas as pd
 
 from pm_agents.eventlog import columns as c
-from pm_agents.eventlog.order import case_numbers, final_scores, handoff_rows, positions
-from pm_agents.roles import COMPLETE
+from pm_agents.eventlog.order import case_numbers, final_scores, handoff_rows, positions, turn_scores
 
 Selection = tuple[str, str | None, str]
 """`role` or `model`, then the sender (None for a node), then the receiver."""
@@ -30,9 +29,7 @@ class Conversations:
         self._starts = np.searchsorted(self._cases, np.arange(self._cases[-1] + 2))
         self._finals = final_scores(table)
         self._names = {kind: pd.factorize(table[column]) for kind, column in _COLUMNS.items()}
-        scores = table[c.SCORE].to_numpy()
-        only_finals = (np.isnan(scores) | (table[c.ROLE] == COMPLETE).to_numpy()).all()
-        self._scores = self._finals[self._cases] if only_finals else scores
+        self._scores = self._finals[self._cases] if (scores := turn_scores(table)) is None else scores
 
     def page(self, selection: Selection, start: int, size: int) -> dict[str, Any]:
         """Some of the conversations behind `selection`, those in which it scored lowest first."""

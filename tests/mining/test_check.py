@@ -21,7 +21,7 @@ TEAM = team("a", "b", "c", excluded_handoffs=[["a", "b"]])
 
 
 def found(table, config=TEAM):
-    result = check_table(table, config, weak=False)
+    result = check_table(table, config)
     assert (result.fitness == 1) == (not result.violations) == (result.conforming_cases == result.cases)
     assert 0 < result.fitness <= 1
     return [(item.case, item.turn, item.kind, item.source, item.target) for item in result.violations]
@@ -102,7 +102,7 @@ def test_aligned_stretches_equal_pm4py_on_the_whole_log(excluded, cases):
     table = log_of(
         **{f"q{n}": " ".join(["START", *roles, *["COMPLETE"] * ends]) for n, (roles, ends) in enumerate(cases)}
     )
-    assert check_table(table, config, weak=False).fitness == pytest.approx(whole_log_fitness(table, config))
+    assert check_table(table, config).fitness == pytest.approx(whole_log_fitness(table, config))
 
 
 def test_a_weak_handoff_is_flagged_without_failing():

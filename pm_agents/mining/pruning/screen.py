@@ -9,7 +9,7 @@ import pandas as pd
 from pm_agents.config import Config
 from pm_agents.errors import LogError
 from pm_agents.eventlog import columns as c
-from pm_agents.eventlog.scale import Scale, infer_scale
+from pm_agents.eventlog.scale import Scale, infer_scale, refuse_stray_scores
 from pm_agents.eventlog.table import is_simulated
 from pm_agents.mining.findings import Finding
 from pm_agents.mining.paired import grouped_mean
@@ -35,6 +35,8 @@ def screen(
     scale: Scale | None = None,
 ) -> Pruning:
     """Propose the handoffs that are proven weak, and the first `suspects` suspects. Several runs are pooled."""
+    if scale is None:
+        refuse_stray_scores(table)
     scale = scale or infer_scale(table)
     turns = read_turns(table, scale)
     trend = turn_trend(table, scale)

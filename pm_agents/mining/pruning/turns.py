@@ -8,15 +8,12 @@ import pandas as pd
 from scipy import sparse
 
 from pm_agents.eventlog import columns as c
-from pm_agents.eventlog.order import case_numbers, changes, final_scores, handoff_rows, positions
+from pm_agents.eventlog.order import case_numbers, changes, final_scores, handoff_rows, positions, repeated_outcomes
 from pm_agents.eventlog.scale import Scale, final_scale
 from pm_agents.roles import COMPLETE, START, Handoff
 
 CONTRIBUTION, OPENING, ANSWER = range(3)
 """The kinds of row: a role's turn, START and COMPLETE."""
-
-_LEAST_REPEATING = 20
-"""In fewer conversations than this, equal scores on every turn may be chance."""
 
 
 def tally(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> sparse.csr_array:
@@ -96,7 +93,7 @@ def read_turns(table: pd.DataFrame, scale: Scale) -> Turns:
     firsts = np.flatnonzero(changes(table[c.CASE]))
     run, question, category = (pd.factorize(table[name].take(firsts))[0] for name in (c.RUN, c.QUESTION, c.CATEGORY))
     scores, finals, of_finals = table[c.SCORE].to_numpy(), final_scores(table), final_scale(table, scale)
-    if (outcomes := _repeated_outcomes(scores, firsts)) is not None:
+    if (outcomes := repeated_outcomes(table)) is not None:
         scores, finals, of_finals = np.full(len(scores), np.nan), outcomes, scale
     return Turns(
         roles=roles,
@@ -117,12 +114,3 @@ def read_turns(table: pd.DataFrame, scale: Scale) -> Turns:
         sender_row=senders,
         receiver_row=receivers,
     )
-
-
-def _repeated_outcomes(scores: np.ndarray, firsts: np.ndarray) -> np.ndarray | None:
-    """Each case's score, if all of its rows repeat it, as they do once outcomes are joined to a table of events."""
-    highest = np.fmax.reduceat(scores, firsts)
-    if (highest > np.fmin.reduceat(scores, firsts)).any():
-        return None
-    repeating = np.add.reduceat(~np.isnan(scores), firsts) > 1
-    return highest if repeating.sum() >= max(_LEAST_REPEATING, np.count_nonzero(~np.isnan(highest)) / 2) else None
