@@ -16,9 +16,17 @@ from pm_agents.errors import PmAgentsError, did_you_mean
 UTC_TIME = "datetime64[us, UTC]"
 
 _NO_VALUE = ("", "-", "\u2013", "\u2014", "na", "n/a", "#n/a", "<na>", "nan", "nat", "none", "null")
-_YES = ("true", "yes", "y", "1", "1.0", "pass", "passed", "success", "correct", "wahr", "vrai", "verdadero", "vero")
-_NO = ("false", "no", "n", "0", "0.0", "fail", "failed", "failure", "incorrect", "falsch", "faux", "falso")
-_FLAGS = dict.fromkeys(_YES, True) | dict.fromkeys(_NO, False)
+_PASSES = (
+    *("true", "yes", "y", "ok", "pass", "passed", "correct", "success", "succeeded", "successful", "solved"),
+    *("wahr", "vrai", "verdadero", "vero"),
+)
+_FAILS = (
+    *("false", "no", "n", "fail", "failed", "incorrect", "wrong", "failure", "unsuccessful", "unsolved"),
+    *("falsch", "faux", "falso"),
+)
+VERDICTS = dict.fromkeys(_PASSES, 1.0) | dict.fromkeys(_FAILS, 0.0)
+"""The words that people and tools write for pass and fail, or for yes and no."""
+_FLAGS = {word: bool(value) for word, value in VERDICTS.items()} | {"1": True, "1.0": True, "0": False, "0.0": False}
 _NUMBER = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 _GROUPED = r"[+-]?[1-9][0-9]{0,2}(?:%s[0-9]{3})+(?:%s[0-9]+)?"
 _DAY_AND_MONTH = r"^(?P<first>[0-9]{1,2})(?P<mark>[./-]) ?(?P<second>[0-9]{1,2})[./-] ?(?P<year>[0-9]{4}|[0-9]{2})\b"

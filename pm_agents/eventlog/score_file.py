@@ -6,12 +6,11 @@ from pathlib import Path
 
 import pandas as pd
 
-from pm_agents.cells import Cells
+from pm_agents.cells import VERDICTS, Cells
 from pm_agents.errors import LogError
 from pm_agents.eventlog import columns as c
 from pm_agents.eventlog.fields import spellings
 from pm_agents.eventlog.tabular import one_spelling
-from pm_agents.eventlog.traces.values import VERDICTS
 from pm_agents.roles import COMPLETE
 from pm_agents.sheets import read_sheet
 
@@ -22,7 +21,6 @@ _VALUE = (
     *spellings([c.OUTCOME, c.SCORE]),
     *("passed", "pass", "pass fail", "success", "correct", "is correct", "result", "verdict", "reward", "value"),
 )
-_WORDS = VERDICTS | {"wahr": 1.0, "falsch": 0.0, "vrai": 1.0, "faux": 0.0, "verdadero": 1.0, "falso": 0.0}
 
 
 def join_scores(table: pd.DataFrame, path: Path) -> pd.DataFrame:
@@ -78,7 +76,7 @@ def _only_other(cells: Cells, case: str) -> str:
 
 def _values(cells: Cells, column: str) -> pd.Series:
     texts = cells.texts(column)
-    verdicts = texts.str.lower().map(_WORDS).astype("float64")
+    verdicts = texts.str.lower().map(VERDICTS).astype("float64")
     numbers = texts.mask(verdicts.notna()).str.removesuffix("%")
     return replace(cells, frame=cells.frame.assign(**{column: numbers})).numbers(column).fillna(verdicts)
 

@@ -53,15 +53,12 @@ def read_csv(path: Path, run: str, options: ReadOptions) -> pd.DataFrame:
 
 
 def parquet_header(path: Path) -> list[str]:
-    with _parquet(path) as file:
+    with open_parquet(path) as file:
         return [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
 
 
 def parquet_cells(path: Path) -> Cells:
-    with _parquet(path) as file:
-        unpacked = sum(file.metadata.row_group(group).total_byte_size for group in range(file.num_row_groups))
-        if file.metadata.num_rows > MAX_EVENTS or unpacked > MAX_LOG_BYTES:
-            raise LogError(f"{path}: past the limit of {MAX_EVENTS:,} events or {MAX_LOG_BYTES >> 30} GiB unpacked.")
+    with open_parquet(path) as file:
         # Column by column, so that the file is never in memory twice.
         columns = {name: series(file.read([name]).column(0)) for name in parquet_header(path)}
     return Cells(pd.DataFrame(columns, copy=False), str(path))
@@ -108,11 +105,16 @@ def _expected(options: ReadOptions) -> list[str]:
 
 
 @contextmanager
-def _parquet(path: Path) -> Iterator[Any]:
+def open_parquet(path: Path) -> Iterator[Any]:
     from pyarrow import parquet
 
     try:
         with parquet.ParquetFile(path) as file:
+            unpacked = sum(file.metadata.row_group(group).total_byte_size for group in range(file.num_row_groups))
+            if file.metadata.num_rows > MAX_EVENTS or unpacked > MAX_LOG_BYTES:
+                raise LogError(
+                    f"{path}: past the limit of {MAX_EVENTS:,} events or {MAX_LOG_BYTES >> 30} GiB unpacked."
+                )
             yield file
     except (pa.ArrowException, OSError, ValueError) as error:
         raise LogError(f"{path}: the Parquet data is cut off or damaged: {' '.join(str(error).split())}") from error

@@ -3,11 +3,14 @@ import gzip
 import random
 import sqlite3
 
+import pandas as pd
 import pytest
 
 from pm_agents import read_log
 from pm_agents.errors import LogError
 from pm_agents.eventlog import source
+from pm_agents.eventlog.options import ReadOptions
+from pm_agents.eventlog.traces.read import read_traces
 from pm_agents.eventlog.write import write_log
 from tests.helpers import log_of
 
@@ -102,3 +105,11 @@ def test_damage_gives_a_table_or_a_log_error(tmp_path, ending):
             refused += 1
             assert path.name in str(error)
     assert refused
+
+
+def test_langfuses_parquet_has_the_same_size_limit(tmp_path, monkeypatch):
+    rows = {"id": ["1", "2"], "trace_id": "t", "type": "AGENT", "name": ["a", "b"], "start_time": "2026-01-01"}
+    pd.DataFrame(rows).assign(parent_observation_id=None).to_parquet(tmp_path / "observations.parquet")
+    monkeypatch.setattr("pm_agents.eventlog.tabular.MAX_EVENTS", 1)
+    with pytest.raises(LogError, match="past the limit of 1 events"):
+        read_traces(tmp_path, ReadOptions())

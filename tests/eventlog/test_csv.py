@@ -158,3 +158,8 @@ def test_a_long_file_in_another_script_reads_without_a_notice(read, caplog, padd
     table = read(f"case,agent\nq{padding},a\n" + f"r,{'审阅者あ' * 2000}\n" * 4)
     assert table[c.ROLE].iat[-1] == "审阅者あ" * 2000
     assert not caplog.text
+
+
+def test_an_outcome_column_knows_the_words_of_a_score_file(tmp_path):
+    (tmp_path / "log.csv").write_text("case,activity,outcome\nq1,a,Solved\nq2,a,unsolved\nq3,a,vero\n")
+    assert read_log(tmp_path / "log.csv")[c.OUTCOME].tolist() == [1, 0, 1]

@@ -8,6 +8,7 @@ import pyarrow as pa
 from pm_agents.cells import Cells, name_key
 from pm_agents.errors import LogError
 from pm_agents.eventlog import source
+from pm_agents.eventlog.tabular import open_parquet
 from pm_agents.eventlog.traces import langfuse
 from pm_agents.eventlog.traces.spans import SpanStore
 from pm_agents.eventlog.traces.values import MalformedError
@@ -20,12 +21,8 @@ _ROWS_AT_ONCE = 10_000
 def read_table(file: Path, kind: str, store: SpanStore) -> bool:
     """Store the file's rows, and say whether they were Langfuse's."""
     if kind == source.PARQUET:
-        from pyarrow import parquet
-
-        try:
-            table = parquet.read_table(file, partitioning=None)
-        except (pa.ArrowException, OSError) as error:
-            raise LogError(f"{file}: the Parquet file is damaged ({error}).") from error
+        with open_parquet(file) as opened:
+            table = opened.read()
         cells = Cells(pd.DataFrame(index=pd.RangeIndex(len(table))), str(file))
         record = langfuse.record_kind(table.column_names)
     else:

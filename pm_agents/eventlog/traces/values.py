@@ -8,12 +8,11 @@ from typing import Any
 
 import msgspec
 
+from pm_agents.cells import VERDICTS
+
 _LAST_NANOSECOND = 2**63 - 1
 USERS = ("user", "human")
 _TEXT_KEYS = ("content", "parts", "text", "message", "choices", "generations", "kwargs", "data")
-_PASSES = ("pass", "passed", "true", "yes", "y", "correct", "success", "succeeded", "successful", "solved", "ok")
-_FAILS = ("fail", "failed", "false", "no", "n", "incorrect", "wrong", "failure", "unsuccessful", "unsolved")
-VERDICTS = dict.fromkeys(_PASSES, 1.0) | dict.fromkeys(_FAILS, 0.0)
 
 
 class MalformedError(Exception):
