@@ -19,7 +19,7 @@ from pydantic import (
 )
 
 from pm_agents.errors import ConfigError, did_you_mean
-from pm_agents.files import PathLike, bundled, parse_json, read_text
+from pm_agents.files import PathLike, as_path, bundled, parse_json, read_text
 from pm_agents.roles import COMPLETE, RESERVED, START, Handoff
 
 MAX_CONFIG_BYTES = 16 * 2**20
@@ -167,7 +167,7 @@ def presets() -> dict[str, Path]:
 
 def config_path(source: PathLike) -> Path:
     """The file that `source` names: itself if it is one, else a preset."""
-    if (path := Path(source).expanduser()).is_file():
+    if (path := as_path(source)).is_file():
         return path
     known = presets()
     if preset := known.get(str(source).lower().replace("_", "-")):

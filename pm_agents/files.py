@@ -76,9 +76,14 @@ def _slip(cause: json.JSONDecodeError) -> str:
     return _SLIPS.get(found, cause.msg)
 
 
+def as_path(path: PathLike) -> Path:
+    """A path as the user gave it, with `~` for the home folder where no shell has expanded it."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111 - pathlib's raises on a name such as `~$log.csv`.
+
+
 def paths_among(sources: Iterable[object]) -> list[Path]:
     """The sources that name a file or folder, as opposed to tables, configs and None."""
-    return [Path(source).expanduser() for source in sources if isinstance(source, str | os.PathLike)]
+    return [as_path(source) for source in sources if isinstance(source, str | os.PathLike)]
 
 
 def refuse_overwrite(output: Path, inputs: Iterable[PathLike]) -> None:

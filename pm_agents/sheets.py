@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from pm_agents.cells import Cells, name_key, unique_names
 from pm_agents.errors import PmAgentsError
-from pm_agents.files import atomic_path, read_text
+from pm_agents.files import read_text
 
 MAX_SHEET_BYTES = 4 * 2**30
 MAX_COLUMNS = 10_000
@@ -83,13 +83,6 @@ def parse_sheet(
     if unused.any():
         frame = frame[~unused]
     return Cells(frame, place, lambda row: f"line {next(islice(records(), row, None))[0]}", error, separator == ";")
-
-
-def write_csv(path: Path, table: pd.DataFrame) -> Path:
-    """Write a frame atomically, without its index; see `write_rows`."""
-    with atomic_path(path) as scratch, scratch.open("wb") as out:
-        write_rows(out, table)
-    return path
 
 
 def csv_text(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

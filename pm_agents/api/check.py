@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from pm_agents.api.analysis import save_analysis
 from pm_agents.api.inputs import refuse_replacing_input, source_files
 from pm_agents.config import ConfigSource, load_config
 from pm_agents.eventlog.options import ReadOptions
 from pm_agents.eventlog.read import LogSource, read_log
-from pm_agents.files import PathLike, write_file
+from pm_agents.files import PathLike, as_path, write_file
 from pm_agents.mining.conformance import check_table
 from pm_agents.mining.discovery import discover_table
 from pm_agents.mining.filters import Filters
@@ -31,15 +30,15 @@ def check(
     """
     team, inputs = load_config(config), source_files([log], config, reading)
     if petri_net is not None:
-        refuse_replacing_input(Path(petri_net), inputs)
+        refuse_replacing_input(as_path(petri_net), inputs)
     table = Filters(runs).apply(read_log(log, options=reading))
     result = check_table(table, team)
     files = []
     if output is not None:
         discovery = discover_table(table, team, checked=result)
-        files += save_analysis(Path(output), table, discovery, team, result, inputs=inputs)
+        files += save_analysis(as_path(output), table, discovery, team, result, inputs=inputs)
     if petri_net is not None:
         from pm_agents.report.model_files import allowed_pnml
 
-        files.append(write_file(Path(petri_net), allowed_pnml(team)))
+        files.append(write_file(as_path(petri_net), allowed_pnml(team)))
     return replace(result, files=files)

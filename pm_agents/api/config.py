@@ -4,10 +4,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from pm_agents.config import Config, ConfigSource, config_path, load_config
+from pm_agents.api.inputs import refuse_replacing_input, source_files
+from pm_agents.config import Config, ConfigSource, load_config
 from pm_agents.errors import PmAgentsError
 from pm_agents.eventlog.options import ReadOptions
-from pm_agents.files import PathLike, refuse_overwrite, write_file
+from pm_agents.files import PathLike, as_path, write_file
 from pm_agents.frameworks import portable
 from pm_agents.records import PYTHON_ONLY, Record, to_json
 
@@ -52,7 +53,7 @@ def config_derive(
     config = derive_config(read_log(*logs, options=reading), only_seen=only_seen)
     if output is None:
         return DerivedConfig(config)
-    path, text = Path(output), config.to_json()
+    path, text = as_path(output), config.to_json()
     if path.is_file() and path.read_bytes() not in (b"", text.encode()):
         raise PmAgentsError(f"{path}: this file exists, and may hold your edits. Remove it, or choose another name.")
     return DerivedConfig(config, write_file(path, text))
@@ -63,14 +64,14 @@ def config_export(config: ConfigSource, *, form: Form | None = None, output: Pat
 
     `form` defaults to `successors` where `output` ends in `.json`, and to `personas` otherwise.
     """
-    team, path = load_config(config), None if output is None else Path(output)
+    team, path = load_config(config), None if output is None else as_path(output)
     successors = portable.successor_map(team)
     form = form or ("successors" if path and path.suffix.lower() == ".json" else "personas")
     if form not in ("personas", "successors"):
         raise PmAgentsError(f"There is no form {form!r}. Use personas or successors.")
     text = portable.paste_text(team) if form == "personas" else to_json(successors).decode()
     if path:
-        refuse_overwrite(path, [config_path(config)] if isinstance(config, str | Path) else [])
+        refuse_replacing_input(path, source_files([], config, None))
         write_file(path, text)
     return ExportedConfig(
         portable.personas(team), portable.routing_rules(team), successors, team.max_rounds, text, path

@@ -6,7 +6,7 @@ from pathlib import Path
 from pm_agents.api.prune import prune
 from pm_agents.config import load_config
 from pm_agents.eventlog.read import read_log
-from pm_agents.files import PathLike
+from pm_agents.files import PathLike, as_path
 from pm_agents.mining.conformance import check_table
 from pm_agents.mining.discovery import discover_table
 from pm_agents.mining.pruning.results import Pruning
@@ -37,7 +37,7 @@ def demo(output: PathLike = "analyses/demo") -> Demo:
         SAMPLE_LOG.name: SAMPLE_LOG.read_text(encoding="utf-8"),
     }
     files = write_analysis(
-        Path(output),
+        as_path(output),
         table,
         discovery,
         conformance=conformance,

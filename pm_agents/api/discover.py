@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import get_args
 
 from pm_agents.api.analysis import save_analysis
@@ -14,7 +13,7 @@ from pm_agents.eventlog.options import ReadOptions
 from pm_agents.eventlog.read import LogSource, read_log
 from pm_agents.eventlog.scale import given_scale, refuse_stray_scores
 from pm_agents.eventlog.table import split_runs
-from pm_agents.files import PathLike
+from pm_agents.files import PathLike, as_path
 from pm_agents.mining.conformance import check_table
 from pm_agents.mining.discovery import discover_table
 from pm_agents.mining.filters import Filters
@@ -55,6 +54,6 @@ def discover(
     checked = check_table(table, team, scale=known_scale) if team else None
     result = discovered(checked=checked)
     files = save_analysis(
-        Path(output), table, result, team, checked, text=text, inputs=source_files(logs, config, reading)
+        as_path(output), table, result, team, checked, text=text, inputs=source_files(logs, config, reading)
     )
     return replace(result, files=files)

@@ -14,7 +14,7 @@ from pm_agents.eventlog.read import LogSource, read_log
 from pm_agents.eventlog.runs.folder import is_run_folder, load_run
 from pm_agents.eventlog.table import is_simulated
 from pm_agents.eventlog.write import format_of, write_log
-from pm_agents.files import PathLike, paths_among
+from pm_agents.files import PathLike, as_path, paths_among
 from pm_agents.records import Record
 
 _log = logging.getLogger("pm_agents")
@@ -44,7 +44,7 @@ def export(
     `text` includes questions, messages and the judge's reasons. `pairs` gives XES two events per turn. For one run
     folder, `kind` writes its `transcript`, `requests` or `answers` in place of an event log.
     """
-    output, reading = Path(output), reading or ReadOptions()
+    output, reading = as_path(output), reading or ReadOptions()
     written = kind or format_of(output, pairs=pairs)
     paths = paths_among(logs)
     if kind and (pairs or len(logs) != 1 or not (paths and is_run_folder(paths[0]))):

@@ -6,8 +6,8 @@ from pathlib import Path
 from pm_agents.config import ConfigSource, config_path, load_config
 from pm_agents.errors import ConfigError, PmAgentsError
 from pm_agents.eventlog import source
-from pm_agents.eventlog.agents_sna import holds_agents_sna
 from pm_agents.eventlog.options import ReadOptions
+from pm_agents.eventlog.runs.folder import HEADER, IMPORTED, JOURNAL, is_run_folder
 from pm_agents.files import paths_among, refuse_overwrite
 
 
@@ -17,19 +17,19 @@ def source_files(logs: Iterable[object], config: ConfigSource | None, reading: R
 
 
 def refuse_replacing_input(output: Path, inputs: Sequence[Path]) -> None:
-    """Stop if `output` is an input, or a file that is read from a folder among them."""
+    """Stop if `output` is an input, a file that is read from a folder among them, or part of any run."""
     refuse_overwrite(output, inputs)
+    if (target := output.resolve()).name.lower() in (HEADER, JOURNAL, IMPORTED) and is_run_folder(target.parent):
+        raise PmAgentsError(f"{output}: this is part of a run and would be replaced. Choose another output name.")
     if output.is_file() and any(_is_read_from(path, output) for path in inputs):
         raise PmAgentsError(f"{output}: this is part of an input and would be replaced. Choose another output name.")
 
 
 def _is_read_from(folder: Path, file: Path) -> bool:
-    from pm_agents.eventlog.runs.folder import is_run_folder, load_run
+    from pm_agents.eventlog.agents_sna import holds_agents_sna
 
-    if folder.resolve() not in file.resolve().parents:
+    if folder.resolve() not in file.resolve().parents or is_run_folder(folder):
         return False
-    if is_run_folder(folder):
-        return load_run(folder).owns(file)
     if file.suffix == ".json":
         return not _is_config(file)
     return source.ending(file) in source.KINDS and not holds_agents_sna(folder)

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import pandas as pd
 
@@ -15,7 +14,7 @@ from pm_agents.eventlog.options import ReadOptions
 from pm_agents.eventlog.read import LogSource, read_log
 from pm_agents.eventlog.scale import given_scale, infer_scale
 from pm_agents.eventlog.table import split_runs
-from pm_agents.files import PathLike, paths_among, write_file
+from pm_agents.files import PathLike, as_path, paths_among, write_file
 from pm_agents.mining.filters import Filters
 from pm_agents.mining.pruning.results import Pruning
 from pm_agents.mining.pruning.rules import Rules
@@ -61,7 +60,7 @@ def prune(
     rules = Rules(fdr, least, min_effect)
     team = None if config is None else load_config(config)
     if output is not None:
-        refuse_replacing_input(Path(output), source_files(logs, config, reading))
+        refuse_replacing_input(as_path(output), source_files(logs, config, reading))
 
     table = Filters(runs=runs, categories=categories).apply(read_log(*logs, options=reading))
     _refuse_unasked_pooling(table, pool)
@@ -75,7 +74,7 @@ def prune(
     if team is None or result.config is None:
         return result
     if output is not None:
-        result = replace(result, output=write_file(Path(output), result.config.to_json()))
+        result = replace(result, output=write_file(as_path(output), result.config.to_json()))
         if result.excluded_handoffs and not team.single_agent_per_iteration:
             log.warning("agents-sna obeys exclusions only with single_agent_per_iteration; pm-agents always does.")
     old_name = next(map(str, paths_among([config])), "config")

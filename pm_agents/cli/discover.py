@@ -15,9 +15,10 @@ def _filter(name: str, metavar: str, text: str) -> Any:
 
 
 def _default_folder(logs: list[Path]) -> Path:
+    from pm_agents.eventlog.source import log_name
     from pm_agents.report.text import file_names
 
-    names = [Path(path.name.removesuffix(".gz")).stem if path.is_file() else path.resolve().name for path in logs]
+    names = [log_name(path) for path in logs]
     name = "_and_".join(names) if len(names) <= 2 else f"{names[0][:40]}_and_{len(names) - 1}_more"
     return Path("analyses", *file_names([name]))
 

@@ -18,7 +18,7 @@ from pm_agents.eventlog.fields import table_from
 from pm_agents.eventlog.options import ReadOptions
 from pm_agents.eventlog.reshape import reshape
 from pm_agents.eventlog.table import combine, split_runs
-from pm_agents.files import PathLike
+from pm_agents.files import PathLike, as_path
 
 LogSource: TypeAlias = PathLike | pd.DataFrame
 
@@ -40,7 +40,7 @@ def read_log(*sources: LogSource, options: ReadOptions | None = None) -> pd.Data
         if isinstance(item, pd.DataFrame):
             parts.append((None, table_from(tabular.frame_cells(item), "log", options)))
         elif isinstance(item, str | os.PathLike):
-            parts += _read_path(Path(item).expanduser(), options)
+            parts += _read_path(as_path(item), options)
         else:
             raise LogError(f"A log is a path or a pandas frame, one to an argument; got {type(item).__name__}.")
     table = reshape(combine(_with_distinct_runs(parts)), options)
@@ -75,7 +75,9 @@ def _is_run_folder(path: Path) -> bool:
 def _read_folder(folder: Path, options: ReadOptions) -> list[tuple[Path, pd.DataFrame]]:
     """Each log in the folder is a run of its own. A folder without any holds the traces of one run."""
     entries = sorted(folder.glob("[!.]*"))
-    entries = [entry for entry in entries if not (options.scores and entry.resolve() == Path(options.scores).resolve())]
+    entries = [
+        entry for entry in entries if not (options.scores and entry.resolve() == as_path(options.scores).resolve())
+    ]
     logs = [entry for entry in entries if _is_log(entry, options)]
     if not logs:
         return [(folder, _read_traces(folder, options))]

@@ -4,7 +4,6 @@ import logging
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -13,6 +12,7 @@ from pm_agents.errors import LogError, did_you_mean
 from pm_agents.eventlog import columns as c
 from pm_agents.eventlog.options import ReadOptions
 from pm_agents.eventlog.order import case_numbers
+from pm_agents.files import as_path
 from pm_agents.roles import MARKERS
 
 log = logging.getLogger("pm_agents")
@@ -29,7 +29,7 @@ def reshape(table: pd.DataFrame, options: ReadOptions) -> pd.DataFrame:
     if options.scores is not None:
         from pm_agents.eventlog.score_file import join_scores
 
-        table = join_scores(table, Path(options.scores))
+        table = join_scores(table, as_path(options.scores))
     if options.merge:
         table = _merged(table, options.merge)
     return _collapsed(table, options.collapse) if options.collapse else table

@@ -40,6 +40,11 @@ def stem(path: Path) -> str:
     return re.sub(rf"(?i)(?<=.)(\.ocel2?)?({'|'.join(map(re.escape, KINDS))}|\.txt)?(\.gz)?$", "", path.name, count=1)
 
 
+def log_name(path: Path) -> str:
+    """What to call a log in the name of a folder that is made for it."""
+    return stem(path) if path.is_file() else path.resolve().name
+
+
 def pieces(path: Path, limit: int = MAX_LOG_BYTES, size: int = PIECE_BYTES) -> Iterator[bytes]:
     """The file's bytes, unpacked if it is gzip, and refused as soon as they pass `limit`."""
     stored, total = path.stat().st_size, 0

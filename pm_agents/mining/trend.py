@@ -9,7 +9,7 @@ from pm_agents.eventlog import columns as c
 from pm_agents.eventlog.order import case_numbers, positions
 from pm_agents.eventlog.scale import Scale, infer_scale
 from pm_agents.mining.findings import Finding, counted
-from pm_agents.mining.paired import Estimate, grouped_mean
+from pm_agents.mining.paired import grouped_mean
 from pm_agents.records import Record
 from pm_agents.roles import MARKERS, START
 
@@ -20,19 +20,10 @@ _FALL_THAT_MATTERS = 1.0
 
 @dataclass(frozen=True)
 class Trend(Record):
-    """A fall in score from the first contribution to those from `late_from` on."""
+    """A fall in score from the first contribution to the late ones."""
 
-    first_mean: float
-    late_from: int
-    late_mean: float
-    within: Estimate
-    """Late contributions minus the first one of the same conversation, which hard questions cannot explain."""
-    keep_turns: int
-    """The contributions before the fall sets in."""
     max_iterations: int
-    """The limit that would keep only those."""
-    saved_calls: int
-    total_calls: int
+    """The limit that would keep only the contributions before the fall sets in."""
     finding: Finding
     advice: Finding
 
@@ -93,4 +84,4 @@ def turn_trend(table: pd.DataFrame, scale: Scale | None = None) -> Trend | None:
         f"The fall sets in at turn {cut}. A max_iterations of {limit} would stop before it and save "
         f"{about}{counted(saved, 'call')} ({saved / max(total, 1):.0%}); only a trial shows if answers suffer.",
     )
-    return Trend(first_mean, late_from, late_mean, within, cut - 1, limit, saved, total, fall, advice)
+    return Trend(limit, fall, advice)

@@ -1,23 +1,20 @@
 """The folder that `discover`, `check` and `demo` write."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import orjson
 import pandas as pd
 
-from pm_agents.errors import PmAgentsError
 from pm_agents.eventlog.table import split_runs
-from pm_agents.files import PathLike, refuse_overwrite, write_file
+from pm_agents.files import PathLike
 from pm_agents.mining.pruning.results import Pruning
 from pm_agents.mining.results import Discovery
 from pm_agents.mining.violations import Conformance
 from pm_agents.records import to_json
 from pm_agents.report import latex
 from pm_agents.report.conversations import Conversations
+from pm_agents.report.folder import write_folder
 from pm_agents.report.page import render_page
 from pm_agents.report.tables import Table, side_by_side
 from pm_agents.report.text import file_names
@@ -29,7 +26,7 @@ _CONVERSATION_BYTES = 2_000_000
 _CONVERSATION_BYTES_WITH_TEXT = 20_000_000
 _LISTS = ("roles", "handoffs", "models", "model_handoffs", "categories", "turns", "variants", "loops", "endings")
 _EDGE_SCORES = {"target": "that of the receiver's turn", "mean": "the mean of the sender's and the receiver's turns"}
-_INDEX = "discovery.json"
+ANALYSIS_INDEX = "discovery.json"
 
 Files = Iterator[tuple[str, str | bytes]]
 
@@ -48,11 +45,8 @@ def write_analysis(
     """Write the report, figures and tables of `discovery`, which was made from `table`. The report comes first.
 
     `pruning` is for a discovery of one run.
-    `text` puts questions, messages and the judge's reasons in the report. None of `inputs` is ever replaced. Files of
-    an earlier analysis in the folder are replaced or, unless edited since, removed, so that none outlives its data.
+    `text` puts questions, messages and the judge's reasons in the report.
     """
-    if folder.exists() and not folder.is_dir():
-        raise PmAgentsError(f"{folder}: this is a file. Name a folder to write into.")
     reports = run_reports(discovery, conformance, pruning)
     documents = {"check.json": conformance, "prune.json": pruning}
     files: dict[str, str | bytes] = {
@@ -62,17 +56,7 @@ def write_analysis(
         **{name: to_json(document) for name, document in documents.items() if document},
         **(extra_files or {}),
     }
-    files[_INDEX] = to_json(replace(discovery, files=[Path(name) for name in (*files, _INDEX)]))
-    inputs, stale = list(inputs), analysis_files(folder)
-    for name in files:
-        refuse_overwrite(folder / name, inputs)
-    written = [write_file(folder / name, content) for name, content in files.items()]
-    for path in stale:
-        if path.name not in files:
-            with suppress(PmAgentsError):
-                refuse_overwrite(path, inputs)
-                path.unlink()
-    return written
+    return write_folder(folder, files, ANALYSIS_INDEX, discovery, inputs)
 
 
 def report_page(table: pd.DataFrame, discovery: Discovery, reports: Sequence[RunReport], *, text: bool) -> str:
@@ -92,16 +76,6 @@ def report_page(table: pd.DataFrame, discovery: Discovery, reports: Sequence[Run
         filters=discovery.filters,
         edge_score=_EDGE_SCORES[discovery.edge_score],
     )
-
-
-def analysis_files(folder: Path) -> list[Path]:
-    """The files that the folder's last analysis wrote and that nobody has changed. Its index was written last."""
-    try:
-        names = orjson.loads((folder / _INDEX).read_bytes())["files"]
-        written = (folder / _INDEX).stat().st_mtime_ns
-        return [path for path in folder.iterdir() if path.name in names and path.stat().st_mtime_ns <= written]
-    except (OSError, ValueError, LookupError, TypeError):
-        return []
 
 
 def _figures_and_tables(discovery: Discovery, reports: Sequence[RunReport]) -> Files:

@@ -3,6 +3,7 @@
 from pm_agents.mining.sentences import conformance_finding
 from pm_agents.mining.violations import KIND_NOUNS, Conformance
 from pm_agents.report.terminal import console, number, print_findings, table, text
+from pm_agents.report.text import fitness_text
 
 _MAX_ROWS = 200
 
@@ -10,10 +11,7 @@ _MAX_ROWS = 200
 def print_conformance(result: Conformance) -> None:
     out = console()
     for run in result.runs:
-        # Cut and not rounded, so that a log with one violation never shows as 1.
-        title = (
-            f"{run.run}{' (simulated data)' if result.simulated else ''}: fitness {int(run.fitness * 1000) / 1000:.3f}"
-        )
+        title = f"{run.run}{' (simulated data)' if result.simulated else ''}: fitness {fitness_text(run.fitness)}"
         out.print(text(title, "bold"))
         unchecked = [f"Not checkable: {KIND_NOUNS[kind]}s, as {why}." for kind, why in run.not_checkable.items()]
         print_findings(out, [conformance_finding(run).text, *unchecked])

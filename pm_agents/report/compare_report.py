@@ -2,15 +2,15 @@
 
 import base64
 import math
+from collections.abc import Iterable
 from pathlib import Path
 
-from pm_agents.files import write_file
 from pm_agents.mining.comparison.results import Comparison
-from pm_agents.records import to_json
 from pm_agents.report import compare_tables as tables
 from pm_agents.report import latex
 from pm_agents.report.compare_figures import cost_plot, difference_graph
-from pm_agents.report.graph import PICTURES, inline_svg, write_graph
+from pm_agents.report.folder import write_folder
+from pm_agents.report.graph import PICTURES, graph_files, inline_svg
 from pm_agents.report.page import render_page
 from pm_agents.report.text import file_names
 
@@ -20,14 +20,11 @@ def comparison_page(comparison: Comparison) -> str:
     return _page(comparison, cost_plot(comparison, ["svg"])[0] if _is_scored(comparison) else None)
 
 
-def write_comparison(folder: Path, comparison: Comparison) -> list[Path]:
+def write_comparison(folder: Path, comparison: Comparison, inputs: Iterable[Path] = ()) -> list[Path]:
     """Write every file, and return their paths with the page first."""
     plots = dict(zip(PICTURES, cost_plot(comparison, PICTURES), strict=True)) if _is_scored(comparison) else {}
-    files = [
-        write_file(folder / "comparison.html", _page(comparison, plots.get("svg"))),
-        write_file(folder / "comparison.json", to_json(comparison)),
-        *(write_file(folder / f"quality-cost.{kind}", picture) for kind, picture in plots.items()),
-    ]
+    files: dict[str, str | bytes] = {"comparison.html": _page(comparison, plots.get("svg"))}
+    files |= {f"quality-cost.{kind}": picture for kind, picture in plots.items()}
     sheets = {
         "matrix": tables.matrix_sheet(comparison),
         "runs": tables.run_sheet(comparison),
@@ -40,13 +37,12 @@ def write_comparison(folder: Path, comparison: Comparison) -> list[Path]:
         sheets[f"categories{suffix}"] = tables.category_sheet(contrast)
         sheets[f"split{suffix}"] = tables.split_sheet(contrast)
         if (graph := difference_graph(contrast, comparison)).edges:
-            files += write_graph(graph, folder / f"routing{suffix}")
+            files |= graph_files(graph, f"routing{suffix}")
     for name, sheet in sheets.items():
         if sheet.rows:
             caption = sheet.title + " (simulated data)" * comparison.simulated
-            content = latex.table(caption, sheet.header, sheet.rows, left=sheet.left)
-            files.append(write_file(folder / f"{name}.tex", content))
-    return files
+            files[f"{name}.tex"] = latex.table(caption, sheet.header, sheet.rows, left=sheet.left)
+    return write_folder(folder, files, "comparison.json", comparison, inputs)
 
 
 def _is_scored(comparison: Comparison) -> bool:

@@ -125,10 +125,6 @@ def graph_files(graph: Graph, stem: str, *, as_matrix: bool = False) -> dict[str
     return {f"{stem}.{kind}": content for kind, content in zip(("dot", *PICTURES), contents, strict=True)}
 
 
-def write_graph(graph: Graph, stem: Path) -> list[Path]:
-    return [write_file(stem.with_name(name), content) for name, content in graph_files(graph, stem.name).items()]
-
-
 def inline_svg(graph: Graph) -> Markup:
     """The picture as an element of a page."""
     svg = render(graph, "svg").decode()

@@ -4,10 +4,9 @@ import io
 from collections.abc import Sequence
 from pathlib import Path
 
-from pm_agents.files import refuse_overwrite, write_file
-from pm_agents.records import to_json
 from pm_agents.report import latex
 from pm_agents.report.colors import NO_VALUE, RAMP
+from pm_agents.report.folder import write_folder
 from pm_agents.report.terminal import number
 from pm_agents.skills.evaluation import Evaluation, Sensitivity
 
@@ -43,7 +42,7 @@ def tables(result: Evaluation) -> dict[str, Table]:
 def write_evaluation(result: Evaluation, folder: Path, inputs: Sequence[Path]) -> list[Path]:
     from pm_agents.sheets import csv_text
 
-    files: dict[str, str | bytes] = {"evaluation.json": to_json(result)}
+    files: dict[str, str | bytes] = {}
     for name, (title, header, rows) in tables(result).items():
         files |= {f"{name}.csv": csv_text(header, rows), f"{name}.tex": latex.table(title, header, rows)}
     if result.sensitivity:
@@ -52,9 +51,7 @@ def write_evaluation(result: Evaluation, folder: Path, inputs: Sequence[Path]) -
         files |= {
             f"sensitivity.{kind}": picture for kind, picture in _plot(result.sensitivity, result.simulated).items()
         }
-    for name in files:
-        refuse_overwrite(folder / name, inputs)
-    return [write_file(folder / name, content) for name, content in files.items()]
+    return write_folder(folder, files, "evaluation.json", result, inputs)
 
 
 def _plot(cells: Sequence[Sensitivity], simulated: bool) -> dict[str, bytes]:

@@ -10,7 +10,7 @@ from pm_agents.mining.violations import Violation
 from pm_agents.report.conversations import Selection
 from pm_agents.report.network import Kind, Marks
 from pm_agents.report.terminal import number
-from pm_agents.report.text import shortened
+from pm_agents.report.text import fitness_text, shortened
 from pm_agents.roles import MARKERS
 
 MAX_ROWS = 1000
@@ -177,7 +177,7 @@ def side_by_side(runs: Sequence[RunDiscovery]) -> list[Table]:
         _figure("Density", "density", ".3f"),
         ("Calls", lambda run: number(run.totals.calls, ",")),
         ("USD", lambda run: number(run.totals.cost)),
-        ("Fitness", lambda run: number(run.conformance and run.conformance.fitness, ".3f")),
+        ("Fitness", lambda run: fitness_text(run.conformance.fitness) if run.conformance else "-"),
     ]
     tables = [_table("runs", "Runs", runs, [name], figures, details=["Conversations", "Calls", "USD"])]
     if 1 < len(runs) <= _MAX_COLUMNS:

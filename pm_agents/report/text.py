@@ -30,3 +30,8 @@ def file_names(names: Iterable[str]) -> list[str]:
             unique = f"{stem}-{number}"
         taken[unique.casefold()] = unique
     return list(taken.values())
+
+
+def fitness_text(fitness: float) -> str:
+    """Cut and not rounded, so that a log with one violation never shows as 1."""
+    return f"{int(fitness * 1000) / 1000:.3f}"

@@ -15,7 +15,7 @@ from pm_agents.report.colors import NO_VALUE, RAMP
 from pm_agents.report.network import Marks, Network, networks
 from pm_agents.report.tables import Table, interval, run_tables, turn_label
 from pm_agents.report.terminal import number
-from pm_agents.report.text import one_line, shortened
+from pm_agents.report.text import fitness_text, one_line, shortened
 from pm_agents.roles import MARKERS, Handoff
 
 _MORE_CANDIDATES = 40
@@ -144,6 +144,6 @@ def _headline(run: RunDiscovery) -> list[tuple[str, str, str]]:
         stats.append(("Tokens", f"{run.totals.tokens:,.0f}", cost))
     if summary := run.conformance:
         stats.append(
-            ("Fitness", f"{summary.fitness:.3f}", f"{summary.conforming_cases:,} of {summary.cases:,} conform")
+            ("Fitness", fitness_text(summary.fitness), f"{summary.conforming_cases:,} of {summary.cases:,} conform")
         )
     return stats

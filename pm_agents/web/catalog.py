@@ -9,8 +9,9 @@ from pm_agents.errors import LogError
 from pm_agents.eventlog import source
 from pm_agents.eventlog.agents_sna import folders_of, holds_agents_sna
 from pm_agents.eventlog.runs.folder import is_run_folder
-from pm_agents.files import bundled
-from pm_agents.report.analysis import analysis_files
+from pm_agents.files import as_path, bundled
+from pm_agents.report.analysis import ANALYSIS_INDEX
+from pm_agents.report.folder import written_files
 from pm_agents.report.text import file_names
 
 MAX_LOGS = 500
@@ -29,7 +30,7 @@ class Entry:
 
 class Catalog:
     def __init__(self, roots: Sequence[Path], uploads: Path) -> None:
-        self.roots = list(dict.fromkeys(root.expanduser().resolve() for root in roots))
+        self.roots = list(dict.fromkeys(as_path(root).resolve() for root in roots))
         self._uploads = uploads
         self._uploaded: dict[str, Entry] = {}
         self._entries: dict[str, Entry] = {}
@@ -101,7 +102,7 @@ def _logs_under(root: Path) -> Iterator[Path]:
             if not several and holds_agents_sna(path):
                 yield path
                 continue
-            reports = analysis_files(path)
+            reports = written_files(path, ANALYSIS_INDEX)
             logs = [item for item in inside if item.is_file() and source.ending(item) in source.KINDS]
             logs = [log for log in logs if log not in reports]
             # Traces come as a file for each conversation, and their folder is one run.

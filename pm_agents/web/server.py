@@ -17,7 +17,7 @@ import uvicorn
 from pm_agents.conversation.options import ModelOptions
 from pm_agents.errors import PmAgentsError
 from pm_agents.eventlog.options import ReadOptions
-from pm_agents.files import PathLike
+from pm_agents.files import PathLike, as_path
 from pm_agents.web.app import create_app
 from pm_agents.web.catalog import Catalog
 from pm_agents.web.chat import Chat
@@ -74,9 +74,9 @@ def serve(
     one or, if that is in use, any free one.
     """
     for folder in folders:
-        if not Path(folder).expanduser().exists():
+        if not as_path(folder).exists():
             raise PmAgentsError(f"{folder}: no such folder.")
-    home = Path(chats).expanduser().resolve()
+    home = as_path(chats).resolve()
     settings = Settings(calling or ModelOptions())
     listener = _listen(port)
     port = listener.getsockname()[1]
