@@ -4,6 +4,7 @@ import asyncio
 import math
 import random
 import time
+from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -60,19 +61,23 @@ class Caller:
         self._pace = Pace(concurrency)
         self._alone_until: float | None = None
         self._answered = False
-        self._dearest: float | None = None
+        self._dearest = 0.0
+        self._has_price: dict[str, bool] = {}
+        """For each model that has answered, whether its cost was reported."""
+        self._in_flight_to: Counter[str] = Counter()
 
     async def call(self, request: Request, on_text: OnText | None = None) -> Reply:
         """The reply, with the usage of all its attempts. A `CallError` carries the same."""
-        return await self.retrying(lambda: self.model.complete(request, on_text), on_text)
+        return await self.retrying(request.model, lambda: self.model.complete(request, on_text), on_text)
 
-    async def retrying(self, attempt: Callable[[], Awaitable[Any]], on_text: OnText | None = None) -> Any:
+    async def retrying(self, model: str, attempt: Callable[[], Awaitable[Any]], on_text: OnText | None = None) -> Any:
         """Repeat `attempt`, whose result has a `usage`, until it succeeds or its faults stop being passing ones."""
         wasted, faults = FREE, 0
         while True:
-            while (wait := self._wait(wasted)) > 0:
+            while (wait := self._wait(model, wasted)) > 0:
                 await self._sleep(wait)
             self._in_flight += 1
+            self._in_flight_to[model] += 1
             started = time.monotonic()
             try:
                 reply = await attempt()
@@ -85,13 +90,14 @@ class Caller:
                 self.usage += reply.usage
                 self._answered = True
                 self._pace.answered()
-                if reply.usage.cost is not None:
-                    self._dearest = max(self._dearest or 0.0, reply.usage.cost)
+                self._has_price[model] = self._has_price.get(model) or reply.usage.cost is not None
+                self._dearest = max(self._dearest, reply.usage.cost or 0.0)
                 if wasted is not FREE:
                     reply.usage += wasted
                 return reply
             finally:
                 self._in_flight -= 1
+                self._in_flight_to[model] -= 1
                 self._wake()
             if on_text:
                 on_text(None)
@@ -106,18 +112,20 @@ class Caller:
             return True
         return spent.cost is not None and spent.cost * (1 + calls / spent.calls) <= limit.max_cost
 
-    def _wait(self, wasted: Usage) -> float:
+    def _wait(self, model: str, wasted: Usage) -> float:
         """Seconds until a call may start, at the latest; 0 to start it now."""
         limit, busy = self.budget, self._in_flight
         if limit.max_calls is not None and self.usage.calls + busy >= limit.max_calls:
             raise BudgetSpentError(f"the limit of {limit.max_calls:,} calls is reached", wasted)
         if limit.max_cost is not None:
             cost = self.usage.cost or 0.0
-            if self._answered and self._dearest is None:
+            if not all(self._has_price.values()):
                 raise FatalCallError("The server reports no cost, so --max-cost cannot be kept. Use --max-calls.")
-            if not busy and (cost >= limit.max_cost or cost + (self._dearest or 0.0) > limit.max_cost):
+            if not busy and (cost >= limit.max_cost or cost + self._dearest > limit.max_cost):
                 raise BudgetSpentError(f"the limit of ${limit.max_cost:g} is reached", wasted)
-            if busy and (self._dearest is None or cost + (busy + 1) * self._dearest > limit.max_cost):
+            # A judge can cost many times what the team does, so each model's first call goes without company.
+            unpriced = self._in_flight_to[model] and model not in self._has_price
+            if unpriced or (busy and cost + (busy + 1) * self._dearest > limit.max_cost):
                 return math.inf
         if busy + 1 > self._pace.concurrency:
             return math.inf

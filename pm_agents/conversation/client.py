@@ -38,7 +38,12 @@ _HEADERS = {"Content-Type": "application/json", "Accept": "*/*", "User-Agent": "
 _TIMEOUTS = {"timeout": httpx.Timeout(None, connect=10).as_dict()}
 _ABOUT_FORMAT = re.compile(r"response.format|json.(schema|object|mode)|structured output|grammar", re.IGNORECASE)
 _ABOUT_INPUT = re.compile(r"context|too long|too large|image|not found|not exist|valid model", re.IGNORECASE)
-_ABOUT_SYSTEM = re.compile(r"system\W* (role|message|prompt|instruction)|developer instruction", re.IGNORECASE)
+_ABOUT_SYSTEM = re.compile(
+    r"system\W* (role|message|prompt|instruction)|developer instruction|roles must alternate|only user and assistant",
+    re.IGNORECASE,
+)
+_RENAMED = re.compile("max_completion_tokens|unsupported|not supported", re.IGNORECASE)
+_ABOUT_STREAM = re.compile(r"\bstream(ing)?\b", re.IGNORECASE)
 _log = logging.getLogger("pm_agents")
 
 
@@ -143,7 +148,7 @@ class Client:
             body["response_format"] = {"type": "json_schema", "json_schema": schema}
         elif prompt.schema and "json_object" not in refused:
             body["response_format"] = {"type": "json_object"}
-        if stream:
+        if stream and "stream" not in refused:
             body |= {"stream": True, "stream_options": {"include_usage": True}}
         if options.max_tokens and not prompt.schema and not isinstance(request, Grade):
             body["max_completion_tokens" if "max_tokens" in refused else "max_tokens"] = options.max_tokens
@@ -161,12 +166,15 @@ class Client:
     def _refused_parameter(self, body: dict[str, Any], error: CallError) -> str | None:
         """Which of the parameters that the client chose by itself the server may object to."""
         ours, message = body.keys() - self._options.additional_payload.keys(), str(error)
+        refused = isinstance(error, responses.RefusedError)
         for name in ("chat_template_kwargs", "stream_options", "max_tokens"):
-            if name in ours and name in message and (name != "max_tokens" or "max_completion_tokens" in message):
+            if name in ours and name in message and (name != "max_tokens" or _RENAMED.search(message)):
                 return name
+        if refused and "stream" in ours and _ABOUT_STREAM.search(message):
+            return "stream"
         if body["messages"][0]["role"] == "system" and _ABOUT_SYSTEM.search(message):
             return "system"
-        unexplained = isinstance(error, responses.RefusedError) and not _ABOUT_INPUT.search(message)
+        unexplained = refused and not _ABOUT_INPUT.search(message)
         if "response_format" in ours and (unexplained or _ABOUT_FORMAT.search(message)):
             return body["response_format"]["type"]
         return None

@@ -66,7 +66,7 @@ async def embed(options: ModelOptions, model: str, texts: Sequence[str]) -> list
     batches = [list(texts[first : first + _EMBEDDING_BATCH]) for first in range(0, len(texts), _EMBEDDING_BATCH)]
 
     async def vectors(batch: list[str]) -> list[list[float]]:
-        return (await caller.retrying(lambda: client.embed(model, batch))).vectors
+        return (await caller.retrying(model, lambda: client.embed(model, batch))).vectors
 
     try:
         return [vector for batch in await all_or_none([vectors(batch) for batch in batches]) for vector in batch]

@@ -117,16 +117,16 @@ def test_an_overloaded_server_gets_fewer_calls_at_once(monkeypatch):
             crowded = self.busy > 2
             await asyncio.sleep(0.002)
             self.busy -= 1
-            if crowded or request == "always":
+            if crowded or request.model == "always":
                 raise OverloadError("Too many requests.")
             return Reply("Hi", Usage(1))
 
     caller = Caller(TwoAtOnce(), concurrency=32)
-    run_sync(together(caller.call(HELLO) for _ in range(100)))
+    run_sync(together(caller.call(Chat("m", HELLO)) for _ in range(100)))
     assert caller.usage.calls < 250
     monkeypatch.setattr("pm_agents.conversation.pace._LONGEST_OWN_PAUSE", 0.001)
     with pytest.raises(FatalCallError, match="resumes later"):
-        run_sync(all_or_none([caller.call("always") for _ in range(32)]))
+        run_sync(all_or_none([caller.call(Chat("always", HELLO)) for _ in range(32)]))
 
 
 def test_a_model_that_takes_no_system_message_gets_it_with_the_task():
@@ -168,8 +168,9 @@ def test_one_bad_input_does_not_cost_everyone_the_schema():
     assert server.calls[-1].body["response_format"]["type"] == "json_schema"
 
 
-def test_max_tokens_is_renamed_for_a_server_that_wants_it():
-    with Loopback([error(400, message="Use 'max_completion_tokens'.", param="max_tokens")]) as server:
+@pytest.mark.parametrize("message", ["Use 'max_completion_tokens'.", "Unsupported parameter"])
+def test_max_tokens_is_renamed_for_a_server_that_wants_it(message):
+    with Loopback([error(400, message=message, param="max_tokens")]) as server:
         call(server, max_tokens=9, additional_payload={"temperature": 0})
     assert server.calls[1].body.keys() == {"model", "messages", "max_completion_tokens", "temperature"}
 
@@ -246,3 +247,19 @@ def test_unusable_options_are_refused_before_any_request(options, message):
     with pytest.raises(PmAgentsError, match=message) as raised:
         mocked(ModelOptions(**options))
     assert KEY not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    "message", ["Conversation roles must alternate user/assistant/...", "Only user and assistant roles are supported!"]
+)
+def test_a_chat_template_without_a_system_role_gets_one_user_message(message):
+    with Loopback(lambda call: error(400, message=message) if call.system else "Hi") as server:
+        assert call(server, Prompt("Hello", system="Be brief.")).text == "Hi"
+    assert server.calls[-1].body["messages"] == [{"role": "user", "content": "Be brief.\n\nHello"}]
+
+
+def test_a_server_that_refuses_to_stream_is_asked_for_whole_replies():
+    refusal, pieces = error(400, message="Your organization must be verified.", param="stream"), []
+    with Loopback(lambda call: refusal if "stream" in call.body or "stream_options" in call.body else "Hi") as server:
+        call(server, HELLO, HELLO, on_text=pieces.append)
+    assert (pieces, len(server.calls)) == ([None, "Hi", "Hi"], 3)
