@@ -1,5 +1,6 @@
 """`ask`: one question to a team."""
 
+import logging
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
@@ -10,7 +11,7 @@ from pm_agents.config import ConfigSource, load_config
 from pm_agents.conversation.connect import check_key, connect, run_sync
 from pm_agents.conversation.grading import case_of
 from pm_agents.conversation.images import read_image
-from pm_agents.conversation.judging import judge_case
+from pm_agents.conversation.judging import judge_case, why_unscored
 from pm_agents.conversation.loop import Listener, converse
 from pm_agents.conversation.options import ModelOptions
 from pm_agents.conversation.questions import IMAGE_TASK, QuestionError, text_id, tidy
@@ -91,6 +92,8 @@ def ask(
         if isinstance(journal, RunFolder):
             write_event_logs(journal)
     assert conversation.final
+    if judge and (problem := why_unscored(conversation.id, judge, journal)):
+        logging.getLogger("pm_agents").warning(problem)
     scores = (
         {place: samples[1][0] for place, samples in journal.grades(judge, conversation.id).items()} if judge else {}
     )

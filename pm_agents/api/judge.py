@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from pm_agents.conversation.caller import Budget
 from pm_agents.conversation.connect import check_key, connect, run_sync
 from pm_agents.conversation.grading import Case, case_of
-from pm_agents.conversation.judging import gradable, judge_case
+from pm_agents.conversation.judging import gradable, judge_case, why_unscored
 from pm_agents.conversation.options import ModelOptions
 from pm_agents.errors import LogError, PmAgentsError
 from pm_agents.eventlog.options import ReadOptions
@@ -69,10 +69,11 @@ def judge(
     grader = Judge(options.judging_model, protocol, rubric and rubric.strip())
 
     async def work(folder: RunFolder, cases: list[Case]) -> tuple[str | None, Usage]:
-        async def grade(case: Case) -> None:
+        async def grade(case: Case) -> str | None:
             # With cases to spare, each goes turn by turn, so that the provider's cache serves what came before.
             at_once = 4 * len(cases) <= options.concurrency
             await judge_case(case, grader, caller, folder, finals_only=finals_only, samples=samples, at_once=at_once)
+            return why_unscored(case.id, grader, folder)
 
         async with connect(options, budget=budget) as caller:
             return await work_through(cases, grade, caller, on_progress), caller.usage
@@ -127,12 +128,16 @@ def _output_file(output: PathLike | None, log: "LogSource") -> Path | None:
 
 
 def _judging_options(options: ModelOptions, run: RunFolder | None) -> ModelOptions:
-    """With no model named, a run is judged where it ran: by its judge so far, else by the default for that server."""
+    """A run is judged where it ran: by its judge so far, else by the default for that server.
+
+    So it is by a judge that is named, unless the name has the form of OpenRouter's, `maker/model`.
+    """
     name = options.judge_model or options.model
-    if name is None and run and not run.imported:
+    if run and not run.imported and (name is None or not ("/" in name or is_sim(name))):
         inherited, before = options.inheriting(run), run.choose_judge()
         options = replace(inherited, additional_payload=options.additional_payload)
-        name = before.model if before and is_sim(before.model) == is_sim(options.team_model) else options.judging_model
+        if before and is_sim(before.model) == is_sim(options.team_model):
+            name = name or before.model
     name = name or options.judging_model
     return replace(options, model=name, judge_model=name)
 

@@ -1,5 +1,6 @@
 """`run`: a team answers many questions, into a run folder."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -35,6 +36,8 @@ class RunResult(Record):
     failed: int
     calls: int
     """Made this time, retries and the judge's included."""
+    finished: bool
+    """Whether nothing is left to do: every conversation is complete, and with a judge, has all its scores."""
     unfinished: int
     """Not begun or not ended, because a limit was reached."""
     stopped: str | None
@@ -93,16 +96,23 @@ def run(
     complete = [conversation for conversation in batch.conversations if conversation.final]
     failures = [FailedQuestion(item.id, item.error) for item in batch.conversations if item.error]
     entries = [entry for conversation in batch.conversations for entry in conversation.entries]
+    scores = summarise_scores(folder, judge, map(case_of, complete)) if judge else None
+    if given_up := sum(conversation.gave_up for conversation in complete):
+        logging.getLogger("pm_agents").warning(
+            f"The selector kept making unusable picks in {given_up:,} of {len(complete):,} conversations, which "
+            "went to their final answer early. `pm-agents export --as transcript` shows why."
+        )
     return RunResult(
         completed=len(complete),
         failed=len(failures),
         calls=usage.calls,
+        finished=len(complete) == len(jobs) and not (scores and scores.missing),
         unfinished=len(jobs) - len(complete) - len(failures),
         stopped=batch.stopped,
         repairs=sum(isinstance(entry, Rejection) for entry in entries),
         truncated=sum(isinstance(entry, Turn) and entry.truncated for entry in entries),
         failures=failures,
-        scores=summarise_scores(folder, judge, map(case_of, complete)) if judge else None,
+        scores=scores,
         usage=usage,
         total_usage=folder.usage,
         simulated=is_sim(options.team_model),

@@ -55,13 +55,14 @@ def run(
     scores = result.scores
     if as_json:
         print_json(result)
+        if result.stopped:
+            typer.echo(f"Stopped: {result.stopped}. The same command takes up what is left.", err=True)
     else:
         from pm_agents.report.run_terminal import print_lines, reason_lines, score_line
 
         counts = f"{result.completed:,} completed, {result.failed:,} failed"
         counts += f", {result.unfinished:,} unfinished" if result.unfinished else ""
         resumed = f" In all: {spent(result.total_usage)}." if result.total_usage.calls > result.calls else ""
-        undone = result.stopped or result.failed or (scores and scores.missing)
         following = f"pm-agents {'discover' if scores else 'judge'} {shlex.quote(str(output))}"
         print_lines(
             [
@@ -72,7 +73,7 @@ def run(
                 scores and score_line(scores.judge, scores.scored, scores.missing, scores.final_mean, scores.turn_mean),
                 *reason_lines(Counter(scores.problems if scores else {})),
                 result.stopped and f"Stopped: {result.stopped}.",
-                "The same command takes up what is left." if undone else f"Next: {following}",
+                f"Next: {following}" if result.finished else "The same command takes up what is left.",
             ]
         )
-    raise typer.Exit(1 if result.failed else 0)
+    raise typer.Exit(1 if result.failed or (scores and scores.problems) else 0)

@@ -17,6 +17,14 @@ def gradable(case: Case, judge: Judge, finals_only: bool = False) -> list[int]:
     return [place for place, item in enumerate(case.items) if item.text and (item.role == COMPLETE or not finals_only)]
 
 
+def why_unscored(case: str, judge: Judge, journal: Journal) -> str | None:
+    """What went wrong, if the judge was asked about a case and gave it no score at all."""
+    verdicts = journal.verdicts.get(judge, {}).get(case)
+    if not verdicts or any(verdict.scores for verdict in verdicts):
+        return None
+    return f"No usable verdict from {judge.model}: {str(verdicts[-1].problem).rstrip('.')}."
+
+
 async def judge_case(
     case: Case,
     judge: Judge,

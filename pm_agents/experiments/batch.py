@@ -8,7 +8,7 @@ from typing import TypeVar
 from pm_agents.conversation.caller import Caller
 from pm_agents.conversation.connect import all_or_none
 from pm_agents.conversation.grading import case_of
-from pm_agents.conversation.judging import judge_case
+from pm_agents.conversation.judging import judge_case, why_unscored
 from pm_agents.conversation.loop import Router, converse
 from pm_agents.conversation.model import BudgetSpentError, CallError, FatalCallError
 from pm_agents.eventlog.runs.conversation import Conversation
@@ -18,6 +18,8 @@ from pm_agents.eventlog.runs.journal import Journal
 T = TypeVar("T")
 _CALLS_GUESSED = 12
 """What a job is taken to need until one has ended."""
+HOPELESS = 64
+"""When this many jobs have come to nothing and none has worked, the fault is not in the questions."""
 
 
 @dataclass(frozen=True)
@@ -51,28 +53,38 @@ async def run_batch(
     """Finish and judge each job, doing only what the journal lacks. A failed one does not hold up the others."""
     jobs = list(jobs)
 
-    async def work(job: Conversation) -> None:
+    async def work(job: Conversation) -> str | None:
+        is_new = job.id not in journal.conversations
         conversation = await converse(job, caller, journal, router=router)
         if judge:
             await judge_case(case_of(conversation), judge, caller, journal, finals_only=finals_only)
+        if is_new and conversation.gave_up and not conversation.turns:
+            return f"The selector, {conversation.model}, made no usable pick, so no role spoke."
+        return why_unscored(job.id, judge, journal) if judge else None
 
     stopped = await work_through(jobs, work, caller, on_progress)
     return Batch([journal.conversations.get(job.id, job) for job in jobs], stopped)
 
 
 async def work_through(
-    jobs: Sequence[T], work: Callable[[T], Awaitable[None]], caller: Caller, on_progress: OnProgress | None = None
+    jobs: Sequence[T], work: Callable[[T], Awaitable[str | None]], caller: Caller, on_progress: OnProgress | None = None
 ) -> str | None:
     """Do the jobs concurrently, and return which limit stopped them, if any. A `FatalCallError` stops all at once.
 
     Near a limit fewer jobs start, so that the budget buys whole conversations and not many beginnings.
+    `work` returns why its job came to nothing, if it did. A batch in which every job does so is given up early.
     """
     started = done = paid = 0
     calls_before = caller.usage.calls
     stopped = None
+    problems: list[str] = []
     changed = asyncio.Event()
 
     def has_room() -> bool:
+        if len(problems) == done >= HOPELESS:
+            if started == done:
+                raise FatalCallError(f"Stopped, as none of the first {done} conversations worked. {problems[-1]}")
+            return False
         each = max(1.0, (caller.usage.calls - calls_before) / paid) if paid else _CALLS_GUESSED
         return started == done or caller.affords((started - done + 1) * each)
 
@@ -86,13 +98,14 @@ async def work_through(
             job, calls = jobs[started], caller.usage.calls
             started += 1
             try:
-                await work(job)
+                if problem := await work(job):
+                    problems.append(problem)
             except BudgetSpentError as limit:
                 stopped = str(limit)
             except FatalCallError:
                 raise
-            except CallError:
-                pass  # The journal has the failure.
+            except CallError as error:
+                problems.append(str(error))
             done += 1
             paid += caller.usage.calls > calls
             changed.set()

@@ -126,3 +126,10 @@ def test_a_log_without_text_is_refused(cli):
     Path("bare.csv").write_text("case,activity\n1,a\n1,b\n")
     result = cli("judge", "bare.csv", "--judge-model", "sim")
     assert result.exit_code == 2 and "no message text" in result.stderr and not Path("logs").exists()
+
+
+def test_a_named_judge_is_called_on_the_server_of_the_run(cli, server):
+    before = len(server.calls)
+    assert cli("judge", "r", "--judge-model", "llama3:70b").exit_code == 0
+    assert [call.body["model"] for call in server.calls[before:]] == ["llama3:70b"] * 4
+    assert "OPENROUTER_API_KEY" in cli("judge", "r", "--judge-model", "maker/model").stderr

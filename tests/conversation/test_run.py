@@ -11,11 +11,13 @@ from pathlib import Path
 import pytest
 
 import pm_agents
+from pm_agents.conversation.model import FatalCallError
 from pm_agents.conversation.options import ModelOptions
 from pm_agents.eventlog.runs.folder import RunError, load_run, open_run
+from pm_agents.experiments import batch
 from pm_agents.experiments.outputs import export_texts
 from tests.helpers import team
-from tests.loopback import Fault, Loopback, default_reply, faulty
+from tests.loopback import Fault, Loopback, completion, default_reply, faulty
 
 KEY = "sk-test-0123456789abcdef"
 SIM = ModelOptions("sim", "sim")
@@ -252,3 +254,52 @@ def test_notes_survive_and_another_kind_of_folder_is_refused(tmp_path):
     assert load_run(tmp_path / "r").notes == {"chosen": ["q1"]}
     with pytest.raises(RunError, match="made by `trial`"):
         pm_agents.run("balanced", ["Why?"], tmp_path / "r", calling=SIM)
+
+
+def test_a_run_says_whether_anything_is_left_to_do(cli, questions, caplog):
+    with Loopback(lambda call: "Lovely." if call.body["model"] == "vague" else None) as server:
+        command = ("run", "no-agents", questions, "-o", "r", "--base-url", server.url, "--json")
+        extras = (["--max-calls", 2], [], ["--judge-model", "vague"], ["--judge-model", "j"])
+        results = [cli(*command, *extra) for extra in extras]
+        cli("ask", "no-agents", "Why?", "--base-url", server.url, "--judge-model", "vague")
+    outcomes = [(result.exit_code, json.loads(result.stdout)["finished"]) for result in results]
+    assert outcomes == [(0, False), (0, True), (1, False), (0, True)]
+    assert "limit of 2 calls" in results[0].stderr and "No usable verdict from vague" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("kind", "reply", "calls", "reason"),
+    [
+        ("final", Fault(200, completion("", finish="length")), 2, "token limit"),
+        ("select", "Let me think.", 3 + 1 + 2, "no usable pick"),
+        ("judge", "Lovely.", 2 + 2 * 3, "No usable verdict from j"),
+    ],
+)
+def test_a_batch_in_which_nothing_works_is_given_up(tmp_path, monkeypatch, kind, reply, calls, reason):
+    monkeypatch.setattr(batch, "HOPELESS", 4)
+    asked = [f"What is {number} squared?" for number in range(12)]
+    with Loopback(lambda call: reply if call.kind == kind else default_reply(call, rounds=0)) as server:
+        with pytest.raises(FatalCallError, match=reason):
+            run(server, asked, tmp_path / "r", judge="j", concurrency=1)
+        assert len(server.calls) == 4 * calls
+        server.script = None
+        assert run(server, asked, tmp_path / "r", judge="j").finished
+
+
+def test_one_conversation_that_works_keeps_a_batch_going(tmp_path, monkeypatch):
+    monkeypatch.setattr(batch, "HOPELESS", 4)
+    asked = [f"What is {number} squared?" for number in range(12)]
+    with Loopback(lambda call: None if " 2 squared" in call.text else Fault(403)) as server:
+        result = run(server, asked, tmp_path / "r", config="no-agents", concurrency=1)
+    assert (result.completed, result.failed) == (1, 11)
+
+
+def test_a_dear_judge_does_not_take_many_calls_past_the_cost_limit(tmp_path):
+    def script(call):
+        verdict = completion(default_reply(call), usage={"cost": 0.2})
+        return Fault(200, verdict, delay=0.1) if call.kind == "judge" else None
+
+    with Loopback(script) as server:
+        asked = [f"What is {number} squared?" for number in range(30)]
+        result = run(server, asked, tmp_path / "r", config="no-agents", judge="j", max_cost=0.5)
+    assert result.stopped and 0.4 < result.usage.cost <= 0.5

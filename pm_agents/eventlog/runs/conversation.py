@@ -61,6 +61,17 @@ class Conversation:
         return sum((entry.usage for entry in self.entries), FREE)
 
     @property
+    def net_usage(self) -> Usage:
+        """`usage` without failures, and with one call for each reply however many attempts it took."""
+        answered = (entry.usage for entry in self.entries if entry.usage.calls and not isinstance(entry, Failure))
+        return sum((replace(usage, calls=1) for usage in answered), FREE)
+
+    @property
+    def gave_up(self) -> bool:
+        """Whether it went to its final answer because the selector kept making unusable picks."""
+        return bool(self.decisions) and self.decisions[-1].source == "repair"
+
+    @property
     def last_speakers(self) -> tuple[str, ...]:
         """The roles of the latest step that was decided."""
         return next((decision.steps[-1] for decision in reversed(self.decisions) if decision.steps), ())
