@@ -1,5 +1,6 @@
 """`leaderboard`: PM-LLM-Benchmark's table, from its evaluation folders or from runs."""
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -39,8 +40,19 @@ def leaderboard(
         raise PmAgentsError(f"{output}: this is part of a run and would be replaced. Choose another output name.")
     if calling and (calling.judge_model or calling.model):
         for run in runs:
-            judge(run, protocol=BENCHMARK, calling=calling, on_progress=on_progress)
+            _grade(run, calling, on_progress)
     board = build_leaderboard(paths, published=published, reasoning_models=reasoning_models)
     if output is not None:
         write_file(Path(output), board.to_markdown() if Path(output).suffix.lower() == ".md" else to_json(board))
     return board
+
+
+def _grade(run: Path, calling: ModelOptions, on_progress: OnProgress | None) -> None:
+    result = judge(run, protocol=BENCHMARK, calling=calling, on_progress=on_progress)
+    problem = next(iter(result.problems), "").rstrip(".")
+    if not result.scored:
+        raise PmAgentsError(f"{run}: {calling.judge_model or calling.model} graded no answer: {problem}.")
+    if result.calls:
+        cost = "" if result.usage.cost is None else f", ${result.usage.cost:,.4f}"
+        missing = f" Answers without a grade: {result.missing:,} ({problem})." if result.missing else ""
+        logging.getLogger("pm_agents").warning(f"{run}: graded. Calls: {result.calls:,}{cost}.{missing}")

@@ -126,8 +126,10 @@ def curved(grade: float, *, reasoning: bool = False) -> float:
 
 
 def run_folders(path: Path) -> list[Path]:
-    """`path` if it is a run folder, else those directly in it."""
-    return [path] if is_run_folder(path) else [folder for folder in sorted(path.glob("*/")) if is_run_folder(folder)]
+    """`path` if it is a run folder, else those directly in it. Trials lie beside their runs, and are left out."""
+    if is_run_folder(path):
+        return [path]
+    return [folder for folder in sorted(path.glob("*/")) if is_run_folder(folder) and load_run(folder).kind != "trial"]
 
 
 def build_leaderboard(
@@ -212,8 +214,8 @@ def _evaluation_sheets(folder: Path) -> list[_Sheet]:
 
 def _run_sheets(folder: RunFolder, published: bool) -> list[_Sheet]:
     """By the benchmark's protocol where a run has that, else by its usual judge's scores of the final answers."""
-    judges = [judge for judge in folder.verdicts if judge.protocol == BENCHMARK]
-    if not judges and (usual := folder.choose_judge()):
+    judges = [judge for judge in folder.judges if judge.protocol == BENCHMARK]
+    if not judges and folder.judges and (usual := folder.choose_judge()):
         if published:
             raise PmAgentsError(f"{folder.path}: not yet graded by the benchmark's protocol. Add --judge-model NAME.")
         judges = [usual]

@@ -6,6 +6,7 @@ import pytest
 import pm_agents
 from pm_agents.conversation.options import ModelOptions
 from pm_agents.experiments.leaderboard import curved, published_grade
+from tests.loopback import Fault, Loopback
 
 
 def write(folder, files):
@@ -69,3 +70,21 @@ def test_runs_are_graded_by_the_benchmarks_protocol_and_never_ranked_across_prot
     assert [(row["protocol"], row["graded"]) for row in rows] == [("benchmark", 6)] * 2
     assert all(row["score"] == pytest.approx(row["mean"] * 0.6) for row in rows)
     assert set(pm_agents.read_log("runs/team")["case:protocol"]) == {"blind"}
+
+
+def test_a_judge_that_grades_nothing_is_an_error_and_leaves_the_table_as_it_was(cli):
+    pm_agents.run("no-agents", ["Why?", "How?"], "r", calling=ModelOptions("sim", "sim"))
+    before = cli("leaderboard", "r", "--json").stdout
+    with Loopback(lambda call: Fault(404, {"error": "no such model"})) as server:
+        result = cli("leaderboard", "r", "--judge-model", "typo", "--base-url", server.url)
+    assert result.exit_code == 2 and "no such model" in result.stderr
+    assert cli("leaderboard", "r", "--json").stdout == before
+    assert "typo" not in cli("discover", "r", "--json").stderr
+
+
+def test_a_trial_beside_the_runs_is_neither_graded_nor_ranked(cli):
+    pm_agents.run("balanced", ["Why?", "How?"], "logs/r", calling=ModelOptions("sim", "sim"))
+    assert pm_agents.trial("logs/r", "no-agents", repeats=1).output.parent.name == "logs"
+    with Loopback() as server:
+        board = pm_agents.leaderboard("logs", calling=ModelOptions(judge_model="j", base_url=server.url))
+    assert ([row.model for row in board.models], len(server.calls)) == (["r"], 2)

@@ -45,6 +45,15 @@ class Journal:
         samples = self.grades(judge, conversation.id).get(conversation.final_position)
         return fmean([score for score, _ in samples.values()]) if samples and conversation.final else None
 
+    @property
+    def judges(self) -> list[Judge]:
+        """Those that gave a score. One whose name was mistyped has verdicts too, all of them failures."""
+        return [
+            judge
+            for judge, cases in self.verdicts.items()
+            if any(verdict.scores for verdicts in cases.values() for verdict in verdicts)
+        ]
+
     def choose_judge(self, name: str | None = None) -> Judge | None:
         """The judge called `name`. By default a real one before a simulated one, then whoever graded most events."""
         judges = {judge.name: judge for judge in self.verdicts}

@@ -94,8 +94,7 @@ def _rows(conversation: Conversation) -> list[tuple[Any, ...]]:
 def _scored(table: pd.DataFrame, journal: Journal, options: ReadOptions) -> pd.DataFrame:
     """Put one judge's scores, averaged over its samples, in place of any others."""
     if judge := journal.choose_judge(options.judge):
-        if options.judge is None and len(journal.verdicts) > 1:
-            others = ", ".join(other.name for other in journal.verdicts if other != judge)
+        if options.judge is None and (others := ", ".join(other.name for other in journal.judges if other != judge)):
             _log.warning(f"{journal.name}: using the scores of {judge.name}. --judge picks another: {others}.")
         scores, reasons, outcomes = np.full(len(table), np.nan), np.full(len(table), None), np.full(len(table), np.nan)
         firsts = np.flatnonzero(changes(table[c.CASE])).tolist()
