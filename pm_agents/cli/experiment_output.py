@@ -15,9 +15,10 @@ def plan_text(plan: TrialPlan) -> str:
         f"It affects {plan.affected:,} of {counted(plan.conversations, 'conversation')}.",
     ]
     if plan.expected_calls:
+        most = f"{plan.max_calls:,}" if plan.max_cost is None else f"${plan.max_cost:g} or {plan.max_calls:,} calls"
         lines.append(
             f"Expected: about {plan.expected_calls:,} calls for the first {counted(plan.first_pairs, 'pair')}, and at "
-            f"most {plan.max_calls:,} in all. Rerunning both configs would take about {plan.rerun_calls:,}. "
+            f"most {most} in all. Rerunning both configs would take about {plan.rerun_calls:,}. "
             f"Model {plan.model}, judge {plan.judge}."
         )
     return "\n".join(lines)

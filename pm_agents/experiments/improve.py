@@ -80,8 +80,9 @@ async def improve_config(
         conversations = [journals.run.conversations[id] for id in scored]
         limit, reserve = _limits(lab, budget, conversations, len(questions), len(held))
         if (limit - lab.spent).covers(reserve) < 1 and held:
-            needed = (lab.spent + reserve).calls
-            cause = f"The first run and the held-out evaluation alone take about {needed:,.0f} calls, past the budget"
+            total = lab.spent + reserve
+            needed = f"{total.calls:,.0f} calls" + f" and ${total.cost:,.2f}" * (total.cost > 0)
+            cause = f"The first run and the held-out evaluation alone take about {needed}, past the budget"
             return _unfinished(result, cause, problems)
         journals.trials.note("conversations", scored)
 

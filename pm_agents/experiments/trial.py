@@ -194,9 +194,9 @@ class Trial:
         return bool(arm and arm.final and recorded.final and arm.final.text == recorded.final.text)
 
     def _outcome(self, pair: int, arm: str) -> tuple[float, int, float | None] | None:
-        """The final score, and the team's calls and cost from the fork on."""
+        """The final score, and the team's calls and cost from the fork on. A server's faults are not the config's."""
         id = self._id(pair, arm)
         if (score := self.lab.score(id, self.journal)) is None:
             return None
-        usage = self.journal.conversations[id].usage + self.forks[pair % len(self.forks)].skipped(arm)
+        usage = self.journal.conversations[id].net_usage + self.forks[pair % len(self.forks)].skipped(arm)
         return score, usage.calls, usage.cost

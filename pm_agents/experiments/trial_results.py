@@ -22,6 +22,7 @@ class TrialPlan(Record):
     expected_calls: int
     """Up to the first look, with the check."""
     max_calls: int
+    max_cost: float | None
     rerun_calls: int
     """What running and judging both configs on every conversation would take."""
     model: str

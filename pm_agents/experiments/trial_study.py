@@ -82,6 +82,7 @@ class Study:
             most_pairs=most,
             expected_calls=round(first * pair + check),
             max_calls=round(default + 2 * check) if self.budget.max_calls is None else self.budget.max_calls,
+            max_cost=self.budget.max_cost,
             rerun_calls=round(rerun),
             model=self.model,
             judge=self.judge.name,
@@ -139,6 +140,12 @@ class Study:
     def _to_settle(self, reading: Reading, price: Amount, spent: Amount, questions: int) -> ToSettle:
         effect, forks = reading.effect, len(self.forks)
         assumed = effect.mean
+        affected = len({fork.recorded.question.id for fork in self.forks})
+        if effect.pairs == 1 < affected:
+            # One pair shows no spread to reckon with, so the next step is the first look that the budget cut short.
+            first = first_look(forks)
+            calls = _HEADROOM * (first + _SPARE_PAIRS) * calls_per_pair(self.forks, self.old, self.new)
+            return ToSettle(assumed, math.ceil(first / forks), _rounded_up(spent.calls + calls), None)
         distance = max(abs(assumed), assumed + self.margin if reading.spending.high < 0 else 0)
         if distance < (smallest := self.margin or evidence.MARGIN):
             distance, assumed = smallest, math.copysign(smallest, assumed)
@@ -149,7 +156,6 @@ class Study:
             pairs = max(pairs, 2 * effect.pairs)
             repeats = math.ceil(pairs / forks)
             max_calls = _rounded_up(spent.calls + (pairs - effect.pairs + _SPARE_PAIRS) * price.calls)
-        affected = len({fork.recorded.question.id for fork in self.forks})
         needed = evidence.questions_to_show(effect, distance) * questions / affected
         return ToSettle(assumed, repeats, max_calls, _rounded_up(needed) if math.isfinite(needed) else None)
 

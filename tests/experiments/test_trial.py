@@ -219,3 +219,25 @@ def test_a_workbench_chat_can_be_continued(tmp_path):
     run, calling = simulated(tmp_path, count=12)
     (run / "run.json").write_text(json.dumps(json.loads((run / "run.json").read_text()) | {"kind": "chat"}))
     assert pm_agents.trial(run, PRUNED, repeats=1, calling=calling).pairs > 0
+
+
+def test_an_outage_does_not_count_as_what_a_config_spends(cli, tmp_path):
+    with Loopback(server_script) as server:
+        command = served_run(server, tmp_path)
+        unbroken = json.loads(cli(*command, "-o", "unbroken").stdout)
+        server.script = lambda call: Fault(400)
+        assert cli(*command).exit_code == 1
+        server.script = server_script
+        resumed = json.loads(cli(*command, "--max-calls", 1000).stdout)
+    assert resumed["call_change"] == unbroken["call_change"]
+
+
+def test_a_budget_for_one_pair_is_told_to_spend_more_and_not_to_add_questions(cli, tmp_path):
+    with Loopback(server_script) as server:
+        command = served_run(server, tmp_path)
+        result = cli(*command, "--max-calls", 20, "--max-cost", 0.5)
+        found = json.loads(result.stdout)
+        needs = found["to_settle"]
+        settled = json.loads(cli(*command, "--repeats", needs["repeats"], "--max-calls", needs["max_calls"]).stdout)
+    assert (found["pairs"], settled["verdict"]) == (1, "better")
+    assert "at most $0.5 or 20 calls" in result.stderr
