@@ -1,8 +1,9 @@
 """The skill library, and its one JSON file."""
 
 import dataclasses
+import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -139,12 +140,30 @@ def serialised(library: Library) -> bytes:
 @contextmanager
 def editing(path: PathLike) -> Iterator[Library]:
     """The library at `path`, or an empty one, while no other process may change it."""
-    from filelock import FileLock
-
     file = library_file(path)
     file.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(file.with_name(f".{file.name}.lock")):
+    with _locked(file.with_name(f".{file.name}.lock")):
         yield read_library(file) if file.exists() and file.stat().st_size else Library()
+
+
+@contextmanager
+def _locked(lock: Path) -> Iterator[None]:
+    """Hold a lock file, and remove it afterwards. Whoever was waiting for the removed one starts again."""
+    from filelock import FileLock
+
+    while True:
+        with lock.open("a") as awaited, FileLock(lock):
+            try:
+                if not os.path.samestat(os.fstat(awaited.fileno()), lock.stat()):
+                    continue
+            except FileNotFoundError:
+                continue
+            try:
+                yield
+            finally:
+                with suppress(PermissionError):  # Windows removes no open file.
+                    lock.unlink()
+            return
 
 
 def _stored(skill: Skill) -> _Skill:

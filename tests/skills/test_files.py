@@ -1,6 +1,8 @@
 """Plans and queries as people save them, the stored library, and exports."""
 
 import json
+import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from hypothesis import given
@@ -149,3 +151,11 @@ def test_a_picture_keeps_names_as_text(cli, tmp_path):
 def test_an_empty_library_says_so(tmp_path):
     with pytest.raises(SkillError, match="has no skills"):
         skills_find(save_library(Library(), tmp_path), "anything")
+
+
+def test_edits_at_once_all_arrive_and_leave_only_the_library(tmp_path):
+    path = tmp_path / "library" / "skills.json"
+    with ThreadPoolExecutor(6) as threads:
+        list(threads.map(lambda number: skills_add(path, f"skill {number}", dag="a -> b"), range(24)))
+    assert len(load_library(path).skills) == 24
+    assert sys.platform == "win32" or list(path.parent.iterdir()) == [path]
