@@ -3,7 +3,14 @@ from typing import Annotated
 
 import typer
 
-from pm_agents.cli.common import CONFIG_HELP, AsJson, command_app, option_groups, print_json
+from pm_agents.cli.common import (
+    CONFIG_HELP,
+    AsJson,
+    Runs,
+    command_app,
+    option_groups,
+    print_json,
+)
 from pm_agents.cli.reading import LOG_HELP, read_options
 from pm_agents.eventlog.options import ReadOptions
 
@@ -22,9 +29,7 @@ def check(
     petri_net: Annotated[
         Path | None, typer.Option(metavar="FILE.pnml", help="Write the allowed handoffs as a Petri net.")
     ] = None,
-    run: Annotated[
-        list[str] | None, typer.Option("--run", metavar="NAME", help="Only this run; can be repeated.")
-    ] = None,
+    run: Runs = None,
     as_json: AsJson = False,
     *,
     reading: ReadOptions,

@@ -11,6 +11,20 @@ from pm_agents.records import Record, to_json
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 CONFIG_HELP = "A config file, or the name of a preset."
+ScoreScale = Annotated[
+    tuple[float, float] | None,
+    typer.Option("--scale", metavar="LOW HIGH", help="The range of the scores; else inferred."),
+]
+
+
+def filter_option(name: str, metavar: str, text: str) -> Any:
+    return typer.Option(name, metavar=metavar, help=text, rich_help_panel="Filters", show_default=False)
+
+
+Runs = Annotated[list[str] | None, filter_option("--run", "NAME", "Only this run; can be repeated.")]
+Categories = Annotated[
+    list[str] | None, filter_option("--category", "NAME", "Only this category of questions; can be repeated.")
+]
 
 
 def command_app() -> typer.Typer:

@@ -1,17 +1,23 @@
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import typer
 
-from pm_agents.cli.common import CONFIG_HELP, AsJson, command_app, option_groups, print_json
+from pm_agents.cli.common import (
+    CONFIG_HELP,
+    AsJson,
+    Categories,
+    Runs,
+    ScoreScale,
+    command_app,
+    filter_option,
+    option_groups,
+    print_json,
+)
 from pm_agents.cli.reading import LOG_HELP, read_options
 from pm_agents.eventlog.options import ReadOptions
 
 app = command_app()
-
-
-def _filter(name: str, metavar: str, text: str) -> Any:
-    return typer.Option(name, metavar=metavar, help=text, rich_help_panel="Filters", show_default=False)
 
 
 def _default_folder(logs: list[Path]) -> Path:
@@ -37,16 +43,16 @@ def discover(
     edge_score: Annotated[
         Literal["target", "mean"], typer.Option(help="Score a handoff by the receiver's turn, or by the mean of both.")
     ] = "target",
-    scale: Annotated[
-        tuple[float, float] | None, typer.Option(metavar="LOW HIGH", help="The range of the scores; else inferred.")
-    ] = None,
+    scale: ScoreScale = None,
     text: Annotated[bool, typer.Option("--text", help="Put questions and messages in the report.")] = False,
-    run: Annotated[list[str] | None, _filter("--run", "NAME", "Only this run. Each filter can be repeated.")] = None,
+    run: Runs = None,
     model: Annotated[
-        list[str] | None, _filter("--model", "NAME", "Only conversations in which this base model took a turn.")
+        list[str] | None, filter_option("--model", "NAME", "Only conversations in which this base model took a turn.")
     ] = None,
-    category: Annotated[list[str] | None, _filter("--category", "NAME", "Only this category of questions.")] = None,
-    min_count: Annotated[int, _filter("--min-count", "N", "List and draw only handoffs seen at least N times.")] = 1,
+    category: Categories = None,
+    min_count: Annotated[
+        int, filter_option("--min-count", "N", "List and draw only handoffs seen at least N times.")
+    ] = 1,
     as_json: AsJson = False,
     *,
     reading: ReadOptions,

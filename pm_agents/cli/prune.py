@@ -3,7 +3,16 @@ from typing import Annotated
 
 import typer
 
-from pm_agents.cli.common import CONFIG_HELP, AsJson, command_app, option_groups, print_json
+from pm_agents.cli.common import (
+    CONFIG_HELP,
+    AsJson,
+    Categories,
+    Runs,
+    ScoreScale,
+    command_app,
+    option_groups,
+    print_json,
+)
 from pm_agents.cli.reading import LOG_HELP, read_options
 from pm_agents.eventlog.options import ReadOptions
 
@@ -26,12 +35,10 @@ def prune(
     min_effect: Annotated[
         float | None, typer.Option(help="The least harm that matters; 0.75 points of 1 to 10 if not given.")
     ] = None,
-    scale: Annotated[
-        tuple[float, float] | None, typer.Option(metavar="LOW HIGH", help="The score scale, if not the inferred one.")
-    ] = None,
+    scale: ScoreScale = None,
     pool: Annotated[bool, typer.Option("--pool", help="Treat several runs as one.")] = False,
-    run: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Use only this run.")] = None,
-    category: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Use only this category.")] = None,
+    run: Runs = None,
+    category: Categories = None,
     as_json: AsJson = False,
     *,
     reading: ReadOptions,

@@ -31,6 +31,21 @@ def positions(groups: np.ndarray) -> np.ndarray:
     return rows - np.maximum.accumulate(np.where(np.diff(groups, prepend=-1) != 0, rows, 0))
 
 
+def step_openings(table: pd.DataFrame, opens_case: np.ndarray) -> np.ndarray:
+    """False for a turn that ran in parallel with the one above."""
+    if c.STEP not in table:
+        return np.ones(len(table), dtype=bool)
+    return opens_case | changes(table[c.STEP])
+
+
+def round_openings(table: pd.DataFrame, opens_case: np.ndarray, contributions: np.ndarray) -> np.ndarray:
+    """True for the first of each round's `contributions`. Where a log has no rounds, each step counts as one."""
+    opens = step_openings(table, opens_case)
+    if c.ROUND in table:
+        opens &= changes(table[c.ROUND]) | opens_case | ~np.roll(contributions, 1)
+    return opens & contributions
+
+
 def handoff_rows(table: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
     """The row numbers of the sender and the receiver of every handoff, ordered by receiver.
 
@@ -38,7 +53,7 @@ def handoff_rows(table: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
     receives from every turn of the step before, and hands off to every turn of the step after.
     """
     opens_case = changes(table[c.CASE])
-    opens_step = opens_case | changes(table[c.STEP]) if c.STEP in table else np.ones(len(table), dtype=bool)
+    opens_step = step_openings(table, opens_case)
     if opens_step.all():
         receivers = np.flatnonzero(~opens_case)
         return receivers - 1, receivers

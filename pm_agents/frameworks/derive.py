@@ -6,7 +6,7 @@ import pandas as pd
 from pm_agents.config import Config, parse_config
 from pm_agents.errors import LogError
 from pm_agents.eventlog import columns as c
-from pm_agents.eventlog.order import case_numbers, changes, handoff_rows
+from pm_agents.eventlog.order import case_numbers, changes, handoff_rows, round_openings
 from pm_agents.roles import MARKERS, RESERVED
 
 
@@ -22,7 +22,7 @@ def derive_config(table: pd.DataFrame, *, only_seen: bool = False) -> Config:
     roles = list(turns[c.ROLE].unique())
     if reserved := next((role for role in roles if role.strip().upper() in RESERVED), None):
         raise LogError(f"A config cannot have a role named {reserved!r}. Rename it with --merge '{reserved}=NAME'.")
-    rounds = _opens_round(turns)
+    rounds = round_openings(table, changes(table[c.CASE]), spoken)[spoken]
     models = turns[[c.ROLE, c.MODEL]].drop_duplicates()
     models = models[models[c.MODEL] != c.UNKNOWN]
     own = dict(models.drop_duplicates(c.ROLE, keep=False).to_numpy()) if models[c.MODEL].nunique() > 1 else {}
@@ -48,11 +48,3 @@ def derive_config(table: pd.DataFrame, *, only_seen: bool = False) -> Config:
             "excluded_handoffs": excluded,
         }
     )
-
-
-def _opens_round(turns: pd.DataFrame) -> np.ndarray:
-    """Where a log has no rounds, each step counts as one."""
-    opens = changes(turns[c.STEP]) if c.STEP in turns else np.ones(len(turns), dtype=bool)
-    if c.ROUND in turns:
-        opens = np.where(turns[c.ROUND].notna(), changes(turns[c.ROUND]), opens)
-    return opens | changes(turns[c.CASE])

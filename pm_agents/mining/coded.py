@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 
 from pm_agents.eventlog import columns as c
-from pm_agents.eventlog.order import changes, final_scores, handoff_rows
+from pm_agents.eventlog.order import changes, final_scores, handoff_rows, step_openings
 from pm_agents.roles import MARKERS
 
 
@@ -99,10 +99,7 @@ class CodedRun:
 
     @cached_property
     def opens_step(self) -> np.ndarray:
-        """False for a turn that ran in parallel with the one above."""
-        if c.STEP not in self.table:
-            return np.ones(len(self.table), dtype=bool)
-        return self.opens_case | changes(self.table[c.STEP])
+        return step_openings(self.table, self.opens_case)
 
     @cached_property
     def parallel_cases(self) -> np.ndarray:

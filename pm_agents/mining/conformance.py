@@ -8,7 +8,7 @@ import pandas as pd
 
 from pm_agents.config import Config
 from pm_agents.eventlog import columns as c
-from pm_agents.eventlog.order import changes
+from pm_agents.eventlog.order import round_openings
 from pm_agents.eventlog.scale import Scale, stray_scores
 from pm_agents.eventlog.table import is_simulated, split_runs
 from pm_agents.mining import alignment
@@ -86,11 +86,7 @@ class RunCheck:
 
     @cached_property
     def _opens_round(self) -> np.ndarray:
-        run = self._run
-        opens = run.opens_step.copy()
-        if c.ROUND in run.table:
-            opens &= changes(run.table[c.ROUND]) | run.opens_case | ~np.roll(run.contributions, 1)
-        return opens & run.contributions
+        return round_openings(self._run.table, self._run.opens_case, self._run.contributions)
 
     def _check_budget(self) -> None:
         run, config = self._run, self._config

@@ -7,11 +7,9 @@ import pandas as pd
 from pm_agents.config import Config
 from pm_agents.eventlog.table import is_simulated, split_runs
 from pm_agents.mining.process_model import allowed_net, process_model
-from pm_agents.report.graph import Edge, Graph, Node, layout
+from pm_agents.report.bpmn import placed_bpmn
+from pm_agents.report.graph import Edge, Graph, Node
 from pm_agents.report.text import file_names, one_line
-
-_SYMBOL = 36
-"""The side of a BPMN event or gateway, in pixels."""
 
 
 def model_files(table: pd.DataFrame, config: Config | None = None) -> dict[str, str]:
@@ -46,8 +44,6 @@ def _pnml(net: Any, *markings: Any) -> str:
 
 
 def _bpmn(model: Any) -> str:
-    """With coordinates, without which BPMN editors show nothing. pm4py's own layout needs a system Graphviz."""
-    from pm4py.objects.bpmn.exporter.variants import etree
     from pm4py.objects.bpmn.obj import BPMN
 
     nodes = sorted(model.get_nodes(), key=lambda node: node.get_name())
@@ -59,16 +55,4 @@ def _bpmn(model: Any) -> str:
         for node, task in zip(nodes, is_task, strict=True)
     ]
     arrows = [Edge(flow.get_source().get_id(), flow.get_target().get_id()) for flow in flows]
-    placed, places = layout(Graph(boxes, arrows, direction="LR")), model.get_layout()
-    for node, task, (x, y, *size) in zip(nodes, is_task, placed["nodes"], strict=True):
-        width, height = size if task else (_SYMBOL, _SYMBOL)
-        place = places.get(node)
-        place.set_x(x - width // 2)
-        place.set_y(y - height // 2)
-        place.set_width(width)
-        place.set_height(height)
-    for flow, (curve, tip, _) in zip(flows, placed["edges"], strict=True):
-        places.get(flow).del_waypoints()
-        for point in (*curve[:-1:3], tip):
-            places.get(flow).add_waypoint(tuple(point))
-    return etree.get_xml_string(model).decode()
+    return placed_bpmn(model, nodes, flows, Graph(boxes, arrows, direction="LR")).decode()
