@@ -1,6 +1,5 @@
 """Columns of values as people and other tools write them, turned into text, numbers, flags and times."""
 
-import re
 import unicodedata
 import warnings
 from collections.abc import Callable, Iterable
@@ -12,6 +11,7 @@ import pandas as pd
 import pyarrow as pa
 
 from pm_agents.errors import PmAgentsError, did_you_mean
+from pm_agents.files import well_formed
 
 UTC_TIME = "datetime64[us, UTC]"
 
@@ -219,7 +219,7 @@ def strings(values: pd.Series) -> pd.Series:
     try:
         return values.astype("str")
     except UnicodeEncodeError:
-        mended = values.map(lambda value: re.sub("[\ud800-\udfff]", "\ufffd", str(value)), na_action="ignore")
+        mended = values.map(lambda value: well_formed(str(value)), na_action="ignore")
         return mended.astype("str")
 
 

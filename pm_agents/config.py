@@ -198,3 +198,8 @@ def load_config(source: ConfigSource) -> Config:
     path = config_path(source)
     text = read_text(path, max_bytes=MAX_CONFIG_BYTES, error=ConfigError)
     return parse_config(parse_json(text, path, error=ConfigError, unique_keys=True), path)
+
+
+def preset_name(config: Config | None) -> str | None:
+    """The preset that `config` equals, if any."""
+    return next((name for name, path in presets().items() if load_config(path) == config), None) if config else None

@@ -34,6 +34,11 @@ def decode(data: bytes) -> str:
     return (UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup or "") if data else ""
 
 
+def well_formed(text: str) -> str:
+    """Half of a surrogate pair, which JSON can carry and no file can, becomes U+FFFD."""
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
 def read_text(path: Path, *, max_bytes: int, error: type[PmAgentsError] = PmAgentsError) -> str:
     """The text of a file, refused unread when it is larger than `max_bytes`."""
     try:

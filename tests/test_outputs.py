@@ -11,6 +11,7 @@ from pm_agents.eventlog import columns as c
 from pm_agents.simulation.sample import SAMPLE_LOG
 from tests.helpers import log_of, team
 
+SIM = pm_agents.ModelOptions(model="sim", judge_model="sim")
 STORED_RUN = Path(__file__).parent / "conversation" / "run-v1"
 
 
@@ -28,9 +29,9 @@ def home(tmp_path, monkeypatch):
 @pytest.mark.parametrize("name", ["run.json", "journal.jsonl"])
 def test_no_output_replaces_part_of_a_run_that_is_not_an_input(name, tmp_path):
     file = shutil.copytree(STORED_RUN, tmp_path / "run") / name
-    with pytest.raises(PmAgentsError, match="part of a run"):
+    with pytest.raises(PmAgentsError, match="part of the run"):
         pm_agents.config_export("balanced", output=file)
-    with pytest.raises(PmAgentsError, match="part of a run"):
+    with pytest.raises(PmAgentsError, match="part of the run"):
         pm_agents.prune(SAMPLE_LOG, config="balanced", output=file)
     assert file.read_bytes() == (STORED_RUN / name).read_bytes()
 
@@ -61,3 +62,20 @@ def test_a_report_never_rounds_fitness_up_to_one(tmp_path):
     assert 0.9995 < pm_agents.check(table, team("a"), output=tmp_path).fitness < 1
     assert "0.999" in (tmp_path / "runs.tex").read_text()
     assert '"Fitness","0.999"' in (tmp_path / "report.html").read_text()
+
+
+def test_a_tilde_means_home_in_the_outputs_of_runs(home):
+    pm_agents.run("balanced", ["Why?", "How?"], "~/run", calling=SIM)
+    pm_agents.judge("~/run", output="~/copy", calling=SIM)
+    pm_agents.leaderboard("~/run", output="~/board.md")
+    assert pm_agents.compare("~/run", "~/copy", output="~/compared").contrasts[0].pairs == 2
+    assert {path.name for path in home.iterdir()} == {"run", "copy", "board.md", "compared"}
+
+
+def test_judge_keeps_its_score_file_and_the_versions_in_names(tmp_path):
+    table = log_of(q1="a COMPLETE").assign(**{c.MESSAGE: "Because.", c.PROMPT: "Why?"})
+    (scores := tmp_path / "scores.csv").write_text("case,passed\nq1,yes\n")
+    with pytest.raises(PmAgentsError, match="this is an input"):
+        pm_agents.judge(table, reading=pm_agents.ReadOptions(scores=scores), output=scores, calling=SIM)
+    assert scores.read_text() == "case,passed\nq1,yes\n"
+    assert pm_agents.judge(table, output=tmp_path / "gpt-5.4.xes", calling=SIM).output.name == "gpt-5.4-judged"

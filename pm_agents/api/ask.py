@@ -4,7 +4,6 @@ import logging
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 from pm_agents.api.run import routing
 from pm_agents.config import ConfigSource, load_config
@@ -14,13 +13,14 @@ from pm_agents.conversation.images import read_image
 from pm_agents.conversation.judging import judge_case, why_unscored
 from pm_agents.conversation.loop import Listener, converse
 from pm_agents.conversation.options import ModelOptions
-from pm_agents.conversation.questions import IMAGE_TASK, QuestionError, text_id, tidy
+from pm_agents.conversation.questions import IMAGE_TASK, QuestionError
+from pm_agents.eventlog.questions import text_id, tidy
 from pm_agents.eventlog.runs.conversation import Conversation
 from pm_agents.eventlog.runs.entries import Judge, Question, Rejection, Usage, is_sim
 from pm_agents.eventlog.runs.folder import RunFolder, open_run
 from pm_agents.eventlog.runs.journal import Journal
 from pm_agents.experiments.outputs import write_event_logs
-from pm_agents.files import PathLike
+from pm_agents.files import PathLike, as_path
 from pm_agents.records import PYTHON_ONLY, Record
 
 
@@ -66,8 +66,8 @@ def ask(
     team, options = load_config(config), calling or ModelOptions()
     if not (tidy(prompt) or images):
         raise QuestionError("The question is empty. Give it after the config, in --prompt-file or on standard input.")
-    question = Question("", tidy(prompt) or IMAGE_TASK, images=tuple(read_image(Path(path)) for path in images))
-    question = replace(question, id=text_id(question))
+    question = Question("", tidy(prompt) or IMAGE_TASK, images=tuple(read_image(as_path(path)) for path in images))
+    question = replace(question, id=text_id(question.text, question.images))
     job = Conversation(question.id, question, team, options.team_model)
     check_key(options)
     router, routed = routing(skills, [job], options)

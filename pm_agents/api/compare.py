@@ -1,15 +1,15 @@
+import logging
 from dataclasses import replace
-from pathlib import Path
 
-import orjson
-
-from pm_agents.config import Config, ConfigSource, load_config, presets
+from pm_agents.api.inputs import source_files
+from pm_agents.config import Config, ConfigSource, load_config, preset_name
 from pm_agents.errors import LogError, did_you_mean
 from pm_agents.eventlog.options import ReadOptions
 from pm_agents.eventlog.read import LogSource, read_log
-from pm_agents.eventlog.runs.folder import HEADER, RunFolder, is_run_folder
+from pm_agents.eventlog.runs.folder import recorded_config
+from pm_agents.eventlog.scale import stray_scores
 from pm_agents.eventlog.table import split_runs
-from pm_agents.files import PathLike, paths_among, refuse_overwrite
+from pm_agents.files import PathLike, as_path, paths_among
 from pm_agents.mining.comparison.contrasts import compare_runs
 from pm_agents.mining.comparison.profile import profile
 from pm_agents.mining.comparison.results import Comparison
@@ -31,14 +31,10 @@ def compare(
     """
     team = None if config is None else load_config(config)
     tables = dict(split_runs(read_log(*logs, options=reading)))
+    for stray in filter(None, map(stray_scores, tables.values())):
+        logging.getLogger("pm_agents").warning("%s. Until then, the scale and the means are off.", stray)
     configs = _recorded_configs(logs, list(tables))
-    named = [(name, load_config(path)) for name, path in presets().items()] if configs else []
-    runs = {
-        run: profile(
-            table, configs.get(run), next((name for name, preset in named if preset == configs.get(run)), None)
-        )
-        for run, table in tables.items()
-    }
+    runs = {run: profile(table, configs.get(run), preset_name(configs.get(run))) for run, table in tables.items()}
     if len(runs) < 2:
         raise LogError(f"{next(iter(runs))}: this is one run. Name a second one to compare it with.")
     if baseline is not None and baseline not in runs:
@@ -49,8 +45,8 @@ def compare(
         return comparison
     from pm_agents.report.compare_report import write_comparison
 
-    refuse_overwrite(Path(output, "comparison.json"), paths_among([*logs, config]))
-    return replace(comparison, files=write_comparison(Path(output), comparison))
+    files = write_comparison(as_path(output), comparison, source_files(logs, config, reading))
+    return replace(comparison, files=files)
 
 
 def _recorded_configs(logs: tuple[LogSource, ...], runs: list[str]) -> dict[str, Config]:
@@ -59,8 +55,4 @@ def _recorded_configs(logs: tuple[LogSource, ...], runs: list[str]) -> dict[str,
         folders = {run: path for run, log in zip(runs, logs, strict=True) for path in paths_among([log])}
     else:
         folders = {item.resolve().name: item for path in paths_among(logs) for item in (path, *path.glob("*/"))}
-    return {
-        run: config
-        for run, path in folders.items()
-        if is_run_folder(path) and (config := RunFolder(path, orjson.loads((path / HEADER).read_bytes())).config)
-    }
+    return {run: config for run, path in folders.items() if (config := recorded_config(path))}

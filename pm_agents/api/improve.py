@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
-from pathlib import Path
 
 from pm_agents.config import ConfigSource, load_config
 from pm_agents.conversation.caller import Budget
@@ -20,7 +19,7 @@ from pm_agents.experiments.improve_report import improvement_page
 from pm_agents.experiments.improve_results import Improvement
 from pm_agents.experiments.lab import Lab
 from pm_agents.experiments.outputs import write_event_logs
-from pm_agents.files import PathLike, paths_among, refuse_overwrite, write_file
+from pm_agents.files import PathLike, as_path, paths_among, refuse_overwrite, write_file
 from pm_agents.records import to_json
 
 
@@ -47,7 +46,7 @@ def improve(
         raise ConfigError("This config answers directly, so it has no routing to improve. Start from one with agents.")
     check_margin(margin)
     asked = select_questions(load_questions(questions), skip_images=skip_images)
-    folder = Path(output).expanduser()
+    folder = as_path(output)
     files = [folder / name for name in ("config.json", "report.html", "improve.json")]
     for file in files:
         refuse_overwrite(file, paths_among([config]))

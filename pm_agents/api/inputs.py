@@ -7,7 +7,7 @@ from pm_agents.config import ConfigSource, config_path, load_config
 from pm_agents.errors import ConfigError, PmAgentsError
 from pm_agents.eventlog import source
 from pm_agents.eventlog.options import ReadOptions
-from pm_agents.eventlog.runs.folder import HEADER, IMPORTED, JOURNAL, is_run_folder
+from pm_agents.eventlog.runs.folder import is_run_folder, refuse_run_file
 from pm_agents.files import paths_among, refuse_overwrite
 
 
@@ -19,8 +19,7 @@ def source_files(logs: Iterable[object], config: ConfigSource | None, reading: R
 def refuse_replacing_input(output: Path, inputs: Sequence[Path]) -> None:
     """Stop if `output` is an input, a file that is read from a folder among them, or part of any run."""
     refuse_overwrite(output, inputs)
-    if (target := output.resolve()).name.lower() in (HEADER, JOURNAL, IMPORTED) and is_run_folder(target.parent):
-        raise PmAgentsError(f"{output}: this is part of a run and would be replaced. Choose another output name.")
+    refuse_run_file(output)
     if output.is_file() and any(_is_read_from(path, output) for path in inputs):
         raise PmAgentsError(f"{output}: this is part of an input and would be replaced. Choose another output name.")
 

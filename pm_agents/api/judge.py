@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from pm_agents.api.inputs import refuse_replacing_input, source_files
 from pm_agents.conversation.caller import Budget
 from pm_agents.conversation.connect import check_key, connect, run_sync
 from pm_agents.conversation.grading import Case, case_of
@@ -16,11 +17,12 @@ from pm_agents.errors import LogError, PmAgentsError
 from pm_agents.eventlog.options import ReadOptions
 from pm_agents.eventlog.runs.entries import BENCHMARK, BLIND, JOINT, PROTOCOLS, Judge, Usage, is_sim
 from pm_agents.eventlog.runs.folder import HEADER, IMPORTED, LOCK, RunFolder, is_run_folder, load_run, open_run
+from pm_agents.eventlog.source import ending, stem
 from pm_agents.experiments.agreement import Agreement, agreements
 from pm_agents.experiments.batch import OnProgress, work_through
 from pm_agents.experiments.outputs import write_event_logs
 from pm_agents.experiments.scores import Scores, summarise_scores
-from pm_agents.files import PathLike, atomic_path, paths_among, refuse_overwrite
+from pm_agents.files import PathLike, as_path, atomic_path
 from pm_agents.report.text import file_names
 
 if TYPE_CHECKING:
@@ -63,7 +65,12 @@ def judge(
     """
     _check(protocol, rubric, samples, finals_only)
     budget = Budget(max_calls, max_cost)
-    recorded = load_run(log) if isinstance(log, str | Path) and is_run_folder(Path(log)) else None
+    recorded = load_run(log) if isinstance(log, str | Path) and is_run_folder(as_path(log)) else None
+    if recorded and reading not in (None, ReadOptions()):
+        raise PmAgentsError(
+            f"{log}: a run folder is judged as it was recorded, so --judge and the other options for reading a log do "
+            "not apply. Name the model that scores with --judge-model."
+        )
     options = _judging_options(calling or ModelOptions(), recorded)
     check_key(options)
     grader = Judge(options.judging_model, protocol, rubric and rubric.strip())
@@ -78,9 +85,9 @@ def judge(
         async with connect(options, budget=budget) as caller:
             return await work_through(cases, grade, caller, on_progress), caller.usage
 
-    file = _output_file(output, log)
+    file = _output_file(output, source_files([log], None, reading))
     if file:
-        output = None if recorded else file.with_name(f"{file.name.partition('.')[0]}-judged")
+        output = None if recorded else file.with_name(f"{stem(file)}-judged")
     opened = _recorded(recorded, output, last_is_final) if recorded else _imported(log, reading, output, last_is_final)
     with opened as (folder, cases):
         if not any(gradable(case, grader, finals_only) for case in cases):
@@ -116,15 +123,14 @@ def _check(protocol: str, rubric: str | None, samples: int, finals_only: bool) -
         raise PmAgentsError("--finals-only: the joint protocol grades all turns in one call. Leave out one of the two.")
 
 
-def _output_file(output: PathLike | None, log: "LogSource") -> Path | None:
+def _output_file(output: PathLike | None, inputs: list[Path]) -> Path | None:
     """`output`, if it is named like a log file and not like a folder."""
-    from pm_agents.eventlog.source import ending
     from pm_agents.eventlog.write import FORMATS
 
-    if output is None or Path(output).is_dir() or ending(Path(output)) not in FORMATS:
+    if output is None or as_path(output).is_dir() or ending(as_path(output)) not in FORMATS:
         return None
-    refuse_overwrite(Path(output), paths_among([log]))
-    return Path(output)
+    refuse_replacing_input(as_path(output), inputs)
+    return as_path(output)
 
 
 def _judging_options(options: ModelOptions, run: RunFolder | None) -> ModelOptions:
@@ -144,7 +150,7 @@ def _judging_options(options: ModelOptions, run: RunFolder | None) -> ModelOptio
 
 @contextmanager
 def _recorded(run: RunFolder, output: PathLike | None, last_is_final: bool) -> Iterator[tuple[RunFolder, list[Case]]]:
-    path = Path(output or run.path)
+    path = as_path(output or run.path)
     if not (path.exists() and any(path.iterdir())):
         if path.resolve().is_relative_to(run.path.resolve()):
             raise LogError(f"{path}: this is inside the run. Name a folder beside it, or leave out -o.")
@@ -172,8 +178,8 @@ def _imported(
     table = read_log(log, options=replace(reading or ReadOptions(), text=True))
     name = table[c.RUN].iat[0]
     cases = cases_of(table, name, last_is_final=last_is_final)
-    path = Path(output or Path("logs", f"{file_names([name])[0]}-judged"))
-    if isinstance(log, str | Path) and path.resolve().is_relative_to(Path(log).resolve()):
+    path = as_path(output or Path("logs", f"{file_names([name])[0]}-judged"))
+    if isinstance(log, str | Path) and path.resolve().is_relative_to(as_path(log).resolve()):
         raise LogError(f"{path}: this is in the log that is being judged. Name a folder outside it with -o.")
     with open_run(path, "judge", {"log": fingerprint(table)}) as folder:
         with atomic_path(path / IMPORTED) as scratch:

@@ -4,14 +4,15 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
+from pm_agents.api.inputs import refuse_replacing_input
 from pm_agents.api.judge import judge
 from pm_agents.conversation.options import ModelOptions
 from pm_agents.errors import PmAgentsError
 from pm_agents.eventlog.runs.entries import BENCHMARK
-from pm_agents.eventlog.runs.folder import HEADER
+from pm_agents.eventlog.runs.folder import run_folders
 from pm_agents.experiments.batch import OnProgress
-from pm_agents.experiments.leaderboard import Leaderboard, build_leaderboard, run_folders
-from pm_agents.files import PathLike, write_file
+from pm_agents.experiments.leaderboard import Leaderboard, build_leaderboard
+from pm_agents.files import PathLike, as_path, write_file
 from pm_agents.records import to_json
 
 
@@ -28,22 +29,22 @@ def leaderboard(
     `published` applies the benchmark's own extraction and curve, and to the models that match `reasoning_models`
     its penalty for visible thinking. `output` is a `.md` or `.json` file.
     """
-    paths = [Path(folder).expanduser() for folder in folders]
+    paths = [as_path(folder) for folder in folders]
     if not paths:
         raise PmAgentsError("Name at least one folder.")
     if reasoning_models and not published:
         raise PmAgentsError("--reasoning-model belongs to the published scoring. Add --published.")
-    if output is not None and Path(output).suffix.lower() not in (".md", ".json"):
+    if output is not None and as_path(output).suffix.lower() not in (".md", ".json"):
         raise PmAgentsError(f"{output}: name a .md or .json file.")
     runs = [run for path in paths for run in run_folders(path)]
-    if output is not None and any(Path(output).resolve() == (run / HEADER).resolve() for run in runs):
-        raise PmAgentsError(f"{output}: this is part of a run and would be replaced. Choose another output name.")
+    if output is not None:
+        refuse_replacing_input(as_path(output), [])
     if calling and (calling.judge_model or calling.model):
         for run in runs:
             _grade(run, calling, on_progress)
     board = build_leaderboard(paths, published=published, reasoning_models=reasoning_models)
     if output is not None:
-        write_file(Path(output), board.to_markdown() if Path(output).suffix.lower() == ".md" else to_json(board))
+        write_file(as_path(output), board.to_markdown() if as_path(output).suffix.lower() == ".md" else to_json(board))
     return board
 
 

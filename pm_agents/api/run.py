@@ -19,7 +19,7 @@ from pm_agents.eventlog.runs.folder import RunError, RunFolder, open_run
 from pm_agents.experiments.batch import Batch, OnProgress, run_batch
 from pm_agents.experiments.outputs import write_event_logs
 from pm_agents.experiments.scores import Scores, summarise_scores
-from pm_agents.files import PathLike
+from pm_agents.files import PathLike, as_path
 from pm_agents.records import Record
 
 
@@ -116,7 +116,7 @@ def run(
         usage=usage,
         total_usage=folder.usage,
         simulated=is_sim(options.team_model),
-        output=Path(output),
+        output=as_path(output),
         files=files,
     )
 

@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 import orjson
 
+from pm_agents.api.inputs import refuse_replacing_input, source_files
 from pm_agents.conversation.options import ModelOptions
 from pm_agents.errors import did_you_mean
 from pm_agents.eventlog.options import ReadOptions
-from pm_agents.files import PathLike, paths_among, refuse_overwrite, write_file
+from pm_agents.files import PathLike, as_path, paths_among, refuse_overwrite, write_file
 from pm_agents.skills import evaluation, learning, nets, processtbench, references
 from pm_agents.skills.dag import make_dag, parse_dag
 from pm_agents.skills.embeddings import embed_library, embed_queries, embeddings_named
@@ -52,7 +53,7 @@ def skills_learn(
     conversations are grouped by `key`, and those that scored at least `min_score` become plans.
     """
     if output:
-        refuse_overwrite(library_file(output), paths_among([source]))
+        refuse_replacing_input(library_file(output), source_files([source], None, reading))
     found = examples_of(source, key, min_score, reading)
 
     def change(library: Library) -> Library:
@@ -78,7 +79,7 @@ def skills_add(
     if dag is not None:
         model = parse_dag(dag) if isinstance(dag, str) else make_dag((), dag)
     elif tree is not None:
-        model = nets.read_ptml(Path(tree)) if str(tree).lower().endswith(".ptml") else parse_tree(str(tree))
+        model = nets.read_ptml(as_path(tree)) if str(tree).lower().endswith(".ptml") else parse_tree(str(tree))
     texts = [texts] if isinstance(texts, str) else texts
     return _changed(library, lambda old: learning.define(old, name, model, texts), (name,), 0, None, calling)
 
@@ -107,7 +108,7 @@ def skills_export(library: LibrarySource, *names: str, output: PathLike, formats
     from pm_agents.report.skill_files import FORMATS, MODEL_FORMATS, skill_file
     from pm_agents.report.text import file_names
 
-    loaded, output = read_library(library), Path(output).expanduser()
+    loaded, output = read_library(library), as_path(output)
     skills = [loaded[name] for name in names or loaded.skills]
     kinds = [kind.lower().lstrip(".") for kind in formats or MODEL_FORMATS]
     if unknown := [kind for kind in kinds if kind not in FORMATS]:
@@ -176,19 +177,19 @@ def skills_plan(
     library: LibrarySource,
     request: str,
     *,
-    draft: Sequence[str] | None = None,
+    plan: Sequence[str] | None = None,
     tools: Tools | None = None,
     threshold: float | None = None,
     calling: ModelOptions | None = None,
 ) -> Planned:
-    """Have a model plan `request` with the best skill as context, and check the plan that comes back."""
+    """Have a model plan `request` with the best skill as context, and check the answer. `plan` is a draft."""
     from pm_agents.conversation.connect import run_sync
     from pm_agents.skills.planning import plan_request
 
     if not request.strip():
         raise SkillError("The request is empty.")
     loaded, calling = read_library(library), calling or ModelOptions()
-    (query,) = embed_queries(loaded, [query_of(request, draft)], calling)
+    (query,) = embed_queries(loaded, [query_of(request, plan)], calling)
     return run_sync(plan_request(loaded, query, _catalogue(tools, loaded), Search(threshold=threshold), calling))
 
 
@@ -206,12 +207,12 @@ def skills_rephrase(
     from pm_agents.conversation.connect import run_sync
     from pm_agents.skills.planning import rephrasings
 
-    loaded, path = read_library(library), Path(output).expanduser() if output else None
+    loaded, path = read_library(library), as_path(output) if output else None
     skills = [loaded[name] for name in names or loaded.skills if loaded[name].examples.texts]
     if not skills or count < 1:
         raise SkillError("There is nothing to rephrase: that needs a skill with a text, and a --count of 1 or more.")
     if path:
-        refuse_overwrite(path, _paths(library, tools))
+        refuse_replacing_input(path, _paths(library, tools))
     catalogue = _catalogue(tools, loaded) if drafts else None
     made, usage = run_sync(rephrasings(skills, languages, count, catalogue, calling or ModelOptions()))
     if not made:
@@ -227,22 +228,28 @@ def skills_evaluate(
     queries: Records | None = None,
     reference: PathLike | None = None,
     k: int = 3,
+    key: str | None = None,
+    min_score: float | None = None,
     embeddings: str | None = None,
     output: PathLike | None = None,
+    reading: ReadOptions | None = None,
     calling: ModelOptions | None = None,
 ) -> evaluation.Evaluation:
     """Measure a library, or the one learned from `source`: the fit of its plans, and retrieval by each method.
 
     `queries` name their right `skill`, and `reference` holds reference models. ProcessTBench's folder brings both.
+    `key`, `min_score` and `reading` are for a log, as in `skills_learn`.
     """
     Search(k=k)
     calling = calling or ModelOptions()
-    folder = processtbench.folder_of(Path(source)) if isinstance(source, str | os.PathLike) else None
+    folder = processtbench.folder_of(as_path(source)) if isinstance(source, str | os.PathLike) else None
     known = references_of(reference or folder)
     if isinstance(source, Library) or (isinstance(source, str | os.PathLike) and holds_library(source)):
+        if key or min_score is not None:
+            raise SkillError("--key and --min-score are for logs. A library has its skills already.")
         library = read_library(source)
     else:
-        found = examples_of(source, None, None, None)
+        found = examples_of(source, key, min_score, reading)
         # As in the paper, the problems without a reference net stay out.
         library = learning.learn(
             Library(), {n: e for n, e in found.items() if not folder or n in known.nets or reference}
@@ -274,7 +281,10 @@ def skills_evaluate(
     from pm_agents.report.skill_evaluation import write_evaluation
 
     return dataclasses.replace(
-        result, files=tuple(write_evaluation(result, Path(output), _paths(source, queries, reference)))
+        result,
+        files=tuple(
+            write_evaluation(result, as_path(output), _paths(source, queries, reference, reading and reading.scores))
+        ),
     )
 
 
@@ -299,7 +309,7 @@ def _catalogue(tools: Tools | None, library: Library) -> Mapping[str, str]:
 
     if tools is None:
         return dict.fromkeys(sorted({step for skill in library.index.skills for step in skill.model.steps}), "")
-    return tools if isinstance(tools, Mapping) else read_catalogue(Path(tools))
+    return tools if isinstance(tools, Mapping) else read_catalogue(as_path(tools))
 
 
 def _embedder(library: Library) -> str | None:

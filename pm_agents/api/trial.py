@@ -19,7 +19,7 @@ from pm_agents.experiments.outputs import write_event_logs
 from pm_agents.experiments.trial import NO_READING
 from pm_agents.experiments.trial_results import TrialPlan, TrialResult
 from pm_agents.experiments.trial_study import Study
-from pm_agents.files import PathLike, write_file
+from pm_agents.files import PathLike, as_path, write_file
 from pm_agents.records import to_json
 
 
@@ -45,7 +45,7 @@ def trial(
     unaffected conversations. `output` defaults to a folder beside the run.
     """
     new = load_config(config)
-    source = _continuable(Path(run).expanduser(), config)
+    source = _continuable(as_path(run), config)
     old = source.config
     assert old
     recorded = sorted((item for item in source.conversations.values() if item.final), key=lambda item: item.id)
@@ -70,7 +70,7 @@ def trial(
     settings = options.settings() | {"judge": judge.name, "old": old.to_dict(), "new": new.to_dict()}
     settings["recorded_conversations"] = digest(repr(answers))[:16]
     path = source.path.resolve()
-    path = Path(output) if output else path.with_name(f"{path.name}-trial-{digest(to_json(settings))[:6]}")
+    path = as_path(output) if output else path.with_name(f"{path.name}-trial-{digest(to_json(settings))[:6]}")
     with open_run(path, "trial", settings, server=options.server) as folder:
         result = replace(run_sync(conduct(folder)), output=path)
         write_event_logs(folder)

@@ -25,8 +25,8 @@ def _option(name: str, metavar: str, text: str, *, default: bool = False) -> Any
     return typer.Option(name, metavar=metavar, help=text, rich_help_panel="Calling the model", show_default=default)
 
 
-MaxCalls = Annotated[int | None, _option("--max-calls", "N", "Stop after this many calls, retries included.")]
-MaxCost = Annotated[float | None, _option("--max-cost", "USD", "Stop at this cost.")]
+MaxCalls = Annotated[int | None, _option("--max-calls", "N", "Stop after this many calls this time, retries included.")]
+MaxCost = Annotated[float | None, _option("--max-cost", "USD", "Stop after spending this much this time.")]
 Skills = Annotated[
     Path | None, typer.Option("--skills", metavar="LIBRARY", help="Follow a matching skill in place of the selector.")
 ]

@@ -37,11 +37,12 @@ def compare(
     Try:  pm-agents compare logs/before logs/after
     """
     from pm_agents.api.compare import compare
+    from pm_agents.eventlog.source import log_name
     from pm_agents.report.compare_terminal import print_comparison
     from pm_agents.report.text import file_names
 
     if not (output or as_json):
-        output = Path("analyses", *file_names(["compare-" + "-".join(log.resolve().name for log in logs)]))
+        output = Path("analyses", *file_names(["compare-" + "-".join(map(log_name, logs))]))
     comparison = compare(
         *logs,
         config=config,

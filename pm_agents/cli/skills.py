@@ -25,6 +25,10 @@ Threshold = Annotated[float | None, typer.Option(metavar="0..1", help="Accept fr
 Embeddings = Annotated[
     str | None, typer.Option(metavar="MODEL", help="Embed the texts: local, local:NAME, or a model of the server.")
 ]
+Key = Annotated[str | None, typer.Option(metavar="COLUMN", help="What groups a log's cases (category).")]
+MinScore = Annotated[
+    float | None, typer.Option(metavar="SCORE", help="The least final score to learn from (each skill's median).")
+]
 Target = Annotated[Path, typer.Option("--output", "-o", metavar="PATH", help="A folder, or a file for one skill.")]
 
 
@@ -43,10 +47,8 @@ def learn(
         Path, typer.Argument(metavar="SOURCE", help="Plans as JSON Lines or CSV, ProcessTBench, or a log.")
     ],
     output: Annotated[Path, typer.Option("--output", "-o", metavar="LIBRARY", help="Made, or added to.")],
-    key: Annotated[str | None, typer.Option(metavar="COLUMN", help="What groups a log's cases (category).")] = None,
-    min_score: Annotated[
-        float | None, typer.Option(metavar="SCORE", help="The least final score to learn from (each skill's median).")
-    ] = None,
+    key: Key = None,
+    min_score: MinScore = None,
     noise: Annotated[float, typer.Option(metavar="0..1", help="How rare a behaviour may be left out.")] = 0.0,
     data_flow: Annotated[bool, typer.Option(help="Order steps by the results that their arguments name.")] = True,
     replace: Annotated[bool, typer.Option("--replace", help="Forget what the library knew of these skills.")] = False,
@@ -233,7 +235,7 @@ def plan(
     from pm_agents.api.skills import skills_plan
     from pm_agents.report.skill_terminal import print_plan
 
-    result = skills_plan(library, request, draft=draft, tools=tools, threshold=threshold, calling=calling)
+    result = skills_plan(library, request, plan=draft, tools=tools, threshold=threshold, calling=calling)
     (print_json if as_json else print_plan)(result)
     typer.echo(spent(result.usage), err=True)
     raise typer.Exit(1 if result.problems else 0)
@@ -270,18 +272,23 @@ def rephrase(
 
 
 @app.command()
-@option_groups(calling=model_options)
+@option_groups(reading=read_options, calling=model_options)
 def evaluate(
-    source: Annotated[Path, typer.Argument(metavar="SOURCE", help="A library, plans, or ProcessTBench's folder.")],
+    source: Annotated[
+        Path, typer.Argument(metavar="SOURCE", help="A library, plans, a log, or ProcessTBench's folder.")
+    ],
     queries: Annotated[Path | None, typer.Option(metavar="FILE", help="Queries that name their right skill.")] = None,
     reference: Annotated[
         Path | None, typer.Option(metavar="PATH", help="Reference models: DAGs, trees, a library or PNML files.")
     ] = None,
     k: Shortlist = 3,
+    key: Key = None,
+    min_score: MinScore = None,
     embeddings: Embeddings = None,
     output: Annotated[Path | None, typer.Option("--output", "-o", metavar="DIR", help="For tables and plot.")] = None,
     as_json: AsJson = False,
     *,
+    reading: ReadOptions,
     calling: ModelOptions,
 ) -> None:
     """Measure how well the plans fit their models, and how well each method retrieves.
@@ -292,7 +299,16 @@ def evaluate(
     from pm_agents.report.skill_terminal import print_evaluation
 
     result = skills_evaluate(
-        source, queries=queries, reference=reference, k=k, embeddings=embeddings, output=output, calling=calling
+        source,
+        queries=queries,
+        reference=reference,
+        k=k,
+        key=key,
+        min_score=min_score,
+        embeddings=embeddings,
+        output=output,
+        reading=reading,
+        calling=calling,
     )
     (print_json if as_json else print_evaluation)(result)
 

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any
 
 from pm_agents.conversation.images import IMAGE_ENDINGS, read_image
 from pm_agents.errors import PmAgentsError, did_you_mean
-from pm_agents.eventlog.columns import UNKNOWN
-from pm_agents.eventlog.runs.entries import Question, digest
-from pm_agents.files import PathLike, parse_json, read_text
+from pm_agents.eventlog.questions import category_key, category_of, folded, text_id, tidy
+from pm_agents.eventlog.runs.entries import Question
+from pm_agents.files import PathLike, as_path, parse_json, read_text
 
 if TYPE_CHECKING:
     from pm_agents.cells import Cells
@@ -54,7 +54,7 @@ class QuestionError(PmAgentsError):
 def load_questions(source: QuestionSource) -> list[Question]:
     """Every question of a source. One without an id gets it from its text, so that runs pair in any order."""
     if isinstance(source, str) or not isinstance(source, Iterable):
-        place = Path(source).expanduser()
+        place = as_path(source)
         found = list(_from_path(place))
     else:
         place, found = Path(), []
@@ -67,20 +67,16 @@ def load_questions(source: QuestionSource) -> list[Question]:
     repeats: Counter[str] = Counter()
     spellings: dict[str, str] = {}
     for where, question in found:
-        if (category := spellings.setdefault(_folded(question.category), question.category)) != question.category:
+        if (category := spellings.setdefault(folded(question.category), question.category)) != question.category:
             question = replace(question, category=category)
         if not question.id:
-            name = text_id(question)
+            name = text_id(question.text, question.images)
             repeats[name] += 1
             question = replace(question, id=name if repeats[name] == 1 else f"{name}-{repeats[name]}")
         if question.id in questions:
             raise QuestionError(f"{where}: the id {question.id!r} is used twice. Give each question its own.")
         questions[question.id] = question
     return list(questions.values())
-
-
-def text_id(question: Question) -> str:
-    return f"q-{digest(question.text + ''.join(image.file_name for image in question.images))[:10]}"
 
 
 def select_questions(
@@ -90,36 +86,18 @@ def select_questions(
     skip_images: bool = False,
     limit: int | None = None,
 ) -> list[Question]:
-    """The first `limit` questions that pass the filters. `3` and `cat03` name the same category."""
+    """The first `limit` questions that pass the filters."""
     if limit is not None and limit < 1:
         raise QuestionError(f"--limit {limit}: give a number above 0.")
-    known = {_category_key(question.category): question.category for question in questions}
+    known = {category_key(question.category): question.category for question in questions}
     for category in categories:
-        if _category_key(category) not in known:
+        if category_key(category) not in known:
             raise QuestionError(f"--category {category}: no such category. {did_you_mean(category, known.values())}")
-    wanted = set(map(_category_key, categories)) or known.keys()
-    kept = [item for item in questions if _category_key(item.category) in wanted and not (skip_images and item.images)]
+    wanted = set(map(category_key, categories)) or known.keys()
+    kept = [item for item in questions if category_key(item.category) in wanted and not (skip_images and item.images)]
     if not kept:
         raise QuestionError("--skip-images leaves no question.")
     return kept[:limit]
-
-
-def category_of(name: str) -> str:
-    """The benchmark's `cat03` from `cat03_01_trees`."""
-    return found[1] if (found := re.match(r"(cat\d+)_", name)) else UNKNOWN
-
-
-def tidy(text: str) -> str:
-    """The same text whichever system saved it, and one that any file can hold."""
-    return re.sub(r"\r\n?", "\n", text).strip().encode(errors="replace").decode()
-
-
-def _folded(name: str) -> str:
-    return unicodedata.normalize("NFKC", name).strip(" .").casefold()
-
-
-def _category_key(category: str) -> str:
-    return re.sub(r"^(cat)?0*(?=\d+$)", "", _folded(category))
 
 
 def _from_path(path: Path) -> Iterator[tuple[object, Question]]:

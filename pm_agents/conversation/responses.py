@@ -10,6 +10,7 @@ from typing import Any
 from pm_agents.conversation.model import CallError, FatalCallError, OnText, OverloadError, PassingError, Reply
 from pm_agents.conversation.replies import without_thinking
 from pm_agents.eventlog.runs.entries import FREE, Usage
+from pm_agents.files import well_formed
 
 _PASSING_TYPES = ("rate_limit", "overloaded", "unavailable", "server_error", "timeout")
 _LASTING_TYPES = ("context_length", "context_size", "content_policy", "invalid_request")
@@ -77,7 +78,7 @@ def _classified(status: int | None, error: Any, headers: Mapping[str, str], usag
         status = 401 if "invalid_api_key" in kind else status
     said = [details.get("message") or details.get("detail") or error, details.get("param"), metadata.get("raw")]
     message = f"The server answered {status}: {' '.join(' '.join(str(part) for part in said if part).split())}"
-    message = _clean(message).rstrip(".: ") + "."
+    message = well_formed(message).rstrip(".: ") + "."
     if status == 401:
         return FatalCallError(f"{message} Check the API key.", usage)
     if status == 402 or "insufficient_quota" in kind:
@@ -89,11 +90,6 @@ def _classified(status: int | None, error: Any, headers: Mapping[str, str], usag
         pause = _amount(availability.get("retry_after")) or retry_after(headers)
         return (OverloadError if status == 429 else PassingError)(message, usage, pause=pause)
     return (RefusedError if status in (400, 404, 422, 501) else CallError)(message, usage)
-
-
-def _clean(text: str) -> str:
-    """JSON can carry half a surrogate pair, which no file can."""
-    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def first_choice(document: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -118,13 +114,13 @@ def reply_of(document: Mapping[str, Any]) -> Reply:
     choice = first_choice(document)
     message, finish = _mapping(choice.get("message")), choice.get("finish_reason")
     if finish == "content_filter" or message.get("refusal"):
-        reason = _clean(str(message.get("refusal") or "a content filter blocked the reply"))
+        reason = well_formed(str(message.get("refusal") or "a content filter blocked the reply"))
         raise CallError(f"The model declined: {reason.rstrip('.')}.", usage_of(document, 0))
-    text = without_thinking(_clean(_content(message)))
+    text = without_thinking(well_formed(_content(message)))
     if not text and finish != "length":
         raise PassingError("The model's reply was empty.", usage_of(document, 0))
     served_by = " ".join(str(document[key]) for key in ("provider", "model", "id") if document.get(key))
-    return Reply(text, usage_of(document), finish == "length", _clean(served_by) or None)
+    return Reply(text, usage_of(document), finish == "length", well_formed(served_by) or None)
 
 
 async def streamed_document(lines: AsyncIterator[bytes], on_text: OnText) -> dict[str, Any]:
@@ -144,7 +140,7 @@ async def streamed_document(lines: AsyncIterator[bytes], on_text: OnText) -> dic
         if shown == math.inf and not _may_be_thinking(text) and (visible := without_thinking(text)):
             shown = text.rindex(visible)
         if shown < len(text):
-            on_text(_clean(text[int(shown) :]))
+            on_text(well_formed(text[int(shown) :]))
             shown = len(text)
     if not (done or finish):
         raise PassingError("The server's reply was cut off.", usage_of(document, 0))

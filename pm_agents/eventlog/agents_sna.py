@@ -13,6 +13,7 @@ import pandas as pd
 from pm_agents.errors import LogError, did_you_mean
 from pm_agents.eventlog import columns as c
 from pm_agents.eventlog.options import ReadOptions
+from pm_agents.eventlog.questions import category_of
 from pm_agents.eventlog.source import head_text, stem
 from pm_agents.eventlog.table import build_table
 from pm_agents.files import parse_json, read_text
@@ -153,8 +154,7 @@ def _rows(run: _Run, only: str | None, options: ReadOptions) -> list[Row]:
             turns = _with_scores(turns, finished, scored[question], options)
         if not finished:
             failed.append(question)
-        category = re.match(r"cat\d+(?=_)", question)
-        shared = {c.CASE: question, c.CATEGORY: category[0] if category else c.UNKNOWN, **judge}
+        shared = {c.CASE: question, c.CATEGORY: category_of(question), **judge}
         rows += [shared | turn for turn in turns]
     if failed:
         log.warning("%s: failed questions have no final answer (%d): %s.", run.name, len(failed), ", ".join(failed))

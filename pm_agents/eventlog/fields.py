@@ -1,6 +1,5 @@
 """From a source's own columns to the event table: which column is which, and what its values are."""
 
-import hashlib
 import logging
 import re
 from collections.abc import Iterable
@@ -10,12 +9,13 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from pm_agents.cells import Cells, name_key
+from pm_agents.cells import Cells, name_key, unique_names
 from pm_agents.errors import LogError, did_you_mean
 from pm_agents.eventlog import columns as c
 from pm_agents.eventlog.lifecycle import INSTANCE, LIFECYCLE, completed_turns
 from pm_agents.eventlog.options import ReadOptions
 from pm_agents.eventlog.order import changes
+from pm_agents.eventlog.questions import text_id, tidy
 from pm_agents.eventlog.table import build_table
 from pm_agents.roles import COMPLETE, START
 
@@ -189,5 +189,7 @@ def _name_questions(events: dict[str, pd.Series], options: ReadOptions) -> None:
     if any(len(text.split(maxsplit=3)) > 3 or text.endswith(("?", "\uff1f")) for text in texts):
         if options.text:
             events.setdefault(c.PROMPT, events[c.QUESTION])
-        digests = {text: f"q-{hashlib.sha256(text.encode()).hexdigest()[:12]}" for text in texts}
-        events[c.QUESTION] = events[c.QUESTION].map(digests)
+        wordings = {text: tidy(text) for text in texts}
+        distinct = dict.fromkeys(wordings.values())
+        ids = dict(zip(distinct, unique_names(map(text_id, distinct), "{}-{}"), strict=True))  # Digests can collide.
+        events[c.QUESTION] = events[c.QUESTION].map({text: ids[wording] for text, wording in wordings.items()})

@@ -64,9 +64,14 @@ def handoff_rows(table: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
     return firsts[steps[receivers] - 1] + positions(receivers), receivers
 
 
+def has_outcomes(table: pd.DataFrame) -> bool:
+    """One run of several may have the column and no value in it."""
+    return c.OUTCOME in table and bool(table[c.OUTCOME].count())
+
+
 def final_scores(table: pd.DataFrame) -> np.ndarray:
     """For each case, the score of its COMPLETE turn, else its outcome, else NaN. Two scales are never mixed."""
-    if c.OUTCOME not in table and (repeated := repeated_outcomes(table)) is not None:
+    if not has_outcomes(table) and (repeated := repeated_outcomes(table)) is not None:
         return repeated
     cases = case_numbers(table)
     finals = np.full(cases[-1] + 1, np.nan)
@@ -104,5 +109,5 @@ def turn_scores(table: pd.DataFrame) -> np.ndarray | None:
     only_answers = not (scored & (table[c.ROLE] != COMPLETE).to_numpy()).any()
     if not scored.any() or (only_answers and not table[c.ROLE].isin(MARKERS).all()):
         return None
-    repeated = None if c.OUTCOME in table else repeated_outcomes(table)
+    repeated = None if has_outcomes(table) else repeated_outcomes(table)
     return None if repeated is not None and np.isin(repeated[~np.isnan(repeated)], (0, 1)).all() else scores

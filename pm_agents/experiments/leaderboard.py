@@ -9,11 +9,11 @@ from pathlib import Path
 from statistics import fmean
 
 from pm_agents.conversation.images import IMAGE_ENDINGS
-from pm_agents.conversation.questions import category_of
 from pm_agents.conversation.replies import read_grade, without_thinking
 from pm_agents.errors import PmAgentsError
+from pm_agents.eventlog.questions import category_of
 from pm_agents.eventlog.runs.entries import BENCHMARK, is_sim
-from pm_agents.eventlog.runs.folder import RunFolder, is_run_folder, load_run
+from pm_agents.eventlog.runs.folder import RunFolder, is_run_folder, load_run, run_folders
 from pm_agents.files import read_text
 from pm_agents.records import Record
 
@@ -123,13 +123,6 @@ def curved(grade: float, *, reasoning: bool = False) -> float:
     """The benchmark's curve: 7 stays 7, 9 becomes 8, 10 stays 10. Visible thinking widens the gap to 10."""
     grade = grade if grade <= 7 else 7 + (grade - 7) / 2 if grade <= 9 else 8 + (grade - 9) * 2
     return max(1.0, 10 - round((10 - grade) * 1.11, 1)) if reasoning else grade
-
-
-def run_folders(path: Path) -> list[Path]:
-    """`path` if it is a run folder, else those directly in it. Trials lie beside their runs, and are left out."""
-    if is_run_folder(path):
-        return [path]
-    return [folder for folder in sorted(path.glob("*/")) if is_run_folder(folder) and load_run(folder).kind != "trial"]
 
 
 def build_leaderboard(

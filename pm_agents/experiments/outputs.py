@@ -14,7 +14,7 @@ from pm_agents.errors import PmAgentsError
 from pm_agents.eventlog.options import ReadOptions
 from pm_agents.eventlog.runs.conversation import Conversation
 from pm_agents.eventlog.runs.entries import Decision, Failure, Rejection, Turn, is_sim
-from pm_agents.eventlog.runs.folder import RunFolder
+from pm_agents.eventlog.runs.folder import RunFolder, refuse_run_file
 from pm_agents.files import atomic_path, write_file
 from pm_agents.report.text import file_names, one_line
 from pm_agents.roles import COMPLETE, FINAL
@@ -129,6 +129,5 @@ def export_texts(folder: RunFolder, kind: str, path: Path) -> Path:
         raise PmAgentsError(f"--as {kind}: choose one of {', '.join(TEXT_EXPORTS)}.")
     if not folder.conversations:
         raise PmAgentsError(f"{folder.path}: no recorded conversations. Export its events with --text.")
-    if folder.owns(path):
-        raise PmAgentsError(f"{path}: this is part of the run and would be replaced. Choose another output name.")
+    refuse_run_file(path)
     return TEXT_EXPORTS[kind](folder, path)

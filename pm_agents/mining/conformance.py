@@ -8,7 +8,7 @@ import pandas as pd
 
 from pm_agents.config import Config
 from pm_agents.eventlog import columns as c
-from pm_agents.eventlog.order import round_openings
+from pm_agents.eventlog.order import has_outcomes, round_openings
 from pm_agents.eventlog.scale import Scale, stray_scores
 from pm_agents.eventlog.table import is_simulated, split_runs
 from pm_agents.mining import alignment
@@ -42,7 +42,7 @@ def _weak_handoffs(run: pd.DataFrame, config: Config, scale: Scale | None) -> li
     """The allowed handoffs that `prune` calls weak. A run without scores has none."""
     from pm_agents.mining.pruning.screen import screen
 
-    if not (run[c.SCORE].count() or (c.OUTCOME in run and run[c.OUTCOME].count())):
+    if not (run[c.SCORE].count() or has_outcomes(run)):
         return []
     if scale is None and (stray := stray_scores(run)):
         logging.getLogger("pm_agents").warning("%s. Until then, weak handoffs are not looked for.", stray)

@@ -9,6 +9,7 @@ import pandas as pd
 from pm_agents.errors import LogError, PmAgentsError, did_you_mean
 from pm_agents.eventlog import columns as c
 from pm_agents.eventlog.order import case_numbers
+from pm_agents.eventlog.questions import category_key
 
 
 @dataclass(frozen=True)
@@ -57,4 +58,6 @@ def _matches(name: str, known: pd.Index, what: str) -> np.ndarray:
     for found in (known == name, known.str.casefold() == name.strip().casefold()):
         if found.any():
             return found
+    if what == "category" and (found := known.map(category_key) == category_key(name)).any():
+        return found
     raise LogError(f"The log has no {what} {name!r}. {did_you_mean(name, known)}")

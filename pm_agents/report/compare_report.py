@@ -20,7 +20,7 @@ def comparison_page(comparison: Comparison) -> str:
     return _page(comparison, cost_plot(comparison, ["svg"])[0] if _is_scored(comparison) else None)
 
 
-def write_comparison(folder: Path, comparison: Comparison, inputs: Iterable[Path] = ()) -> list[Path]:
+def write_comparison(folder: Path, comparison: Comparison, inputs: Iterable[Path]) -> list[Path]:
     """Write every file, and return their paths with the page first."""
     plots = dict(zip(PICTURES, cost_plot(comparison, PICTURES), strict=True)) if _is_scored(comparison) else {}
     files: dict[str, str | bytes] = {"comparison.html": _page(comparison, plots.get("svg"))}

@@ -28,7 +28,17 @@ class Sheet:
 
 
 def run_sheet(comparison: Comparison) -> Sheet:
-    header = ["Run", "Questions", "Score", "95% interval", "Turns", "Density", "Calls", "Tokens", "Cost ($)"]
+    header = [
+        "Run",
+        "Questions",
+        "Mean over questions",
+        "95% interval",
+        "Turns",
+        "Density",
+        "Calls",
+        "Tokens",
+        "Cost ($)",
+    ]
     rows = [
         [
             run.name,
@@ -81,7 +91,12 @@ def matrix_sheet(comparison: Comparison) -> Sheet:
         [config(run), run.model, *(number(run.categories.get(name)) for name in categories), number(run.mean)]
         for run in sorted(comparison.runs, key=lambda run: (run.model, config(run)))
     ]
-    return Sheet("Mean final score by config, model and category", ["Config", "Model", *categories, "All"], rows, 2)
+    return Sheet(
+        "Mean final score over questions, by config, model and category",
+        ["Config", "Model", *categories, "All"],
+        rows,
+        2,
+    )
 
 
 def usage_sheet(comparison: Comparison) -> Sheet:

@@ -17,8 +17,8 @@ _DECIDED_BY = {"selector": "selector", "router": "skill", "forced": "no choice l
 class LiveConversation:
     """A listener that shows the team's work on stderr, and on stdout nothing but the final answer."""
 
-    def __init__(self, *, answer: bool = True) -> None:
-        self._work, self._answer = console(stderr=True), console() if answer else None
+    def __init__(self) -> None:
+        self._work, self._answer = console(stderr=True), console()
         self._streaming: tuple[str, int] | None = None
         self._one_speaker = True
 
@@ -30,7 +30,8 @@ class LiveConversation:
             self._note(f"Round {event.round}: a pick was not followed, because {event.problem}.", "yellow")
         elif isinstance(event, Delta):
             self._stream(event)
-        elif isinstance(event, Turn) and (out := self._out(event.role)):
+        elif isinstance(event, Turn):
+            out = self._out(event.role)
             if self._streaming != (event.role, event.step):
                 self._heading(event.role)
                 out.print(text(event.text), end="", soft_wrap=True)
@@ -44,7 +45,7 @@ class LiveConversation:
     def _stream(self, delta: Delta) -> None:
         out = self._out(delta.role)
         # What went into a pipe cannot be taken back if the reply starts again, so the answer goes there whole.
-        if not out or not (out.is_terminal if delta.role == COMPLETE else self._one_speaker):
+        if not (out.is_terminal if delta.role == COMPLETE else self._one_speaker):
             return
         if delta.text is None:
             self._note("\nThe reply broke off, and starts again.", "yellow")
@@ -54,7 +55,7 @@ class LiveConversation:
             self._heading(delta.role)
         out.print(text(delta.text), end="", soft_wrap=True)
 
-    def _out(self, role: str) -> Console | None:
+    def _out(self, role: str) -> Console:
         return self._answer if role == COMPLETE else self._work
 
     def _heading(self, role: str) -> None:

@@ -122,7 +122,7 @@ def retrieval(
     return tuple(tally.result(method) for method, tally in methods.items()), sensitivity
 
 
-def rejection(index: Index, queries: Sequence[Query], search: Search | None = None) -> Rejection | None:
+def rejection(index: Index, queries: Sequence[Query]) -> Rejection | None:
     """A query whose skill is withheld, or was never in the library, should be rejected."""
     if len(index.skills) < 2:
         return None
@@ -132,7 +132,7 @@ def rejection(index: Index, queries: Sequence[Query], search: Search | None = No
         rest = Index([skill for skill, number in zip(index.skills, folds, strict=True) if number != fold])
         names = {skill.name for skill in rest.skills}
         for query in queries:
-            found = (search or Search()).find(rest, query, top=1)
+            found = Search().find(rest, query, top=1)
             rows.append((query.skill in names, found.accepted, found.matches[0].score if found.matches else 0.0))
     known, accepted, scores = map(np.array, zip(*rows, strict=True))
     if not known.any():

@@ -9,7 +9,8 @@ import pandas as pd
 
 from pm_agents.cells import Cells
 from pm_agents.eventlog import columns as c
-from pm_agents.eventlog.order import case_numbers, changes, final_scores, handoff_rows
+from pm_agents.eventlog.order import case_numbers, changes, final_scores, handoff_rows, step_openings
+from pm_agents.eventlog.scale import stray_scores
 from pm_agents.eventlog.table import is_simulated
 from pm_agents.mining.pruning.screen import screen
 from pm_agents.roles import MARKERS
@@ -41,7 +42,7 @@ def examples_in_log(
     kept = _well_scored(table, kinds, min_score)
     turns = kept[case_of] & ~table[c.ROLE].isin(MARKERS).to_numpy()
     roles, cases = table[c.ROLE].to_numpy(object)[turns].tolist(), case_of[turns]
-    opens_step = (changes(table[c.STEP]) if c.STEP in table else np.ones(len(table), dtype=bool))[turns].tolist()
+    opens_step = step_openings(table, changes(table[c.CASE]))[turns].tolist()
     bounds = np.searchsorted(cases, np.arange(len(firsts) + 1)).tolist()
     runs = Counter(
         (kind, tuple(roles[first:end]), tuple(opens_step[first + 1 : end]))
@@ -86,6 +87,8 @@ def _well_scored(table: pd.DataFrame, kinds: pd.Series, min_score: float | None)
             raise SkillError("--min-score needs final scores, and the log has none. Run `pm-agents judge` first.")
         return kinds.notna().to_numpy()
     if min_score is None:
+        if stray := stray_scores(table):
+            raise SkillError(f"{stray}, or say what a good conversation scores with --min-score.")
         # Most conversations of a hard kind may have failed, and the lowest score of all is never a good one.
         kept = (scores > np.nanmin(scores)) | (np.nanmin(scores) == np.nanmax(scores) > 0)
         doubtful, took_one = _doubtful_handoffs(table)

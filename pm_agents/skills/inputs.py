@@ -3,11 +3,10 @@
 import dataclasses
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from pm_agents.eventlog.options import ReadOptions
-from pm_agents.files import PathLike
+from pm_agents.files import PathLike, as_path
 from pm_agents.skills import processtbench, references
 from pm_agents.skills.library import holds_library
 from pm_agents.skills.plans import SkillError, parse_plan
@@ -22,7 +21,7 @@ Records = PathLike | Iterable[Mapping[str, Any]]
 def examples_of(
     source: Any, key: str | None, min_score: float | None, reading: ReadOptions | None
 ) -> dict[str, Examples]:
-    path = Path(source).expanduser() if isinstance(source, str | os.PathLike) else None
+    path = as_path(source) if isinstance(source, str | os.PathLike) else None
     if path and holds_library(path):
         raise SkillError(f"{path}: this is a library. Learn from plans or from a log.")
     folder = processtbench.folder_of(path) if path else None
@@ -42,10 +41,10 @@ def examples_of(
 def references_of(path: PathLike | None) -> references.References:
     if path is None:
         return references.References()
-    if not (Path(path).is_dir() and processtbench.folder_of(Path(path))):
-        return references.read_references(Path(path))
+    if not (as_path(path).is_dir() and processtbench.folder_of(as_path(path))):
+        return references.read_references(as_path(path))
     models, drawn = (
-        references.read_references(Path(path, name)) for name in (processtbench.PROBLEMS, processtbench.NETS)
+        references.read_references(as_path(path) / name) for name in (processtbench.PROBLEMS, processtbench.NETS)
     )
     return references.References(models.models, drawn.nets)
 
@@ -57,5 +56,5 @@ def query_of(request: str, plan: Sequence[str] | None) -> Query:
 def queries_of(source: Records) -> list[Query]:
     if not isinstance(source, str | os.PathLike):
         return queries_from(as_rows(source, "query"))
-    path = Path(source).expanduser()
+    path = as_path(source)
     return processtbench.queries(path) if path.is_dir() and processtbench.folder_of(path) else read_queries(path)

@@ -12,7 +12,7 @@ from typing import Annotated
 import msgspec
 
 from pm_agents.errors import did_you_mean
-from pm_agents.files import PathLike, read_text, write_file
+from pm_agents.files import PathLike, as_path, read_text, write_file
 from pm_agents.skills.dag import Dag, make_dag
 from pm_agents.skills.index import Index
 from pm_agents.skills.plans import Plan, SkillError
@@ -84,7 +84,7 @@ class _File(_Header):
 
 def library_file(path: PathLike) -> Path:
     """A library is one file under any name. In a folder it is `skills.json`."""
-    path = Path(path).expanduser()
+    path = as_path(path)
     return path / "skills.json" if path.is_dir() else path
 
 

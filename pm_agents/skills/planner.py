@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from pm_agents.conversation.caller import Caller
 from pm_agents.conversation.connect import connect
-from pm_agents.conversation.model import OnText, Prompt, Reply
+from pm_agents.conversation.model import Chat, OnText, Prompt, Reply
 from pm_agents.conversation.options import ModelOptions
 from pm_agents.conversation.replies import json_values
 from pm_agents.conversation.requests import object_schema
@@ -50,14 +50,9 @@ def read_catalogue(path: Path) -> dict[str, str]:
 
 
 @dataclass(frozen=True)
-class _Ask:
-    model: str
-    message: Prompt
+class _Ask(Chat):
     simulated: Any
     """What `--model sim` replies."""
-
-    def prompt(self) -> Prompt:
-        return self.message
 
 
 class _Simulated:

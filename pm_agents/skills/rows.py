@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pm_agents.files import read_text
+from pm_agents.files import read_text, well_formed
 from pm_agents.skills.plans import SkillError, by_folded_key, fold
 
 MAX_FILE_BYTES = 2**30
@@ -68,7 +68,7 @@ def _json_rows(text: str, path: Path) -> Iterator[Row]:
         try:
             value, end = decoder.raw_decode(text, start)
             if "\\ud" in text[start:end].lower():
-                value = json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
+                value = json.loads(well_formed(json.dumps(value, ensure_ascii=False)))
         except json.JSONDecodeError as error:
             # An object that is never closed is only noticed on a later line.
             where = f"line {error.lineno}, column {error.colno}"

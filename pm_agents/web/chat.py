@@ -9,16 +9,18 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, Literal
 
-from pm_agents.config import Config, load_config, presets
+from pm_agents.config import Config, preset_name
 from pm_agents.conversation.connect import connect
 from pm_agents.conversation.grading import case_of
 from pm_agents.conversation.judging import judge_case
 from pm_agents.conversation.loop import Delta, Event, converse
 from pm_agents.conversation.options import ModelOptions
 from pm_agents.errors import PmAgentsError
+from pm_agents.eventlog.questions import text_id, tidy
 from pm_agents.eventlog.runs.conversation import Conversation
-from pm_agents.eventlog.runs.entries import Failure, Image, Judge, Question, Turn, Verdict, digest
+from pm_agents.eventlog.runs.entries import Failure, Image, Judge, Question, Turn, Verdict
 from pm_agents.eventlog.runs.folder import open_run
+from pm_agents.experiments.outputs import write_event_logs
 from pm_agents.report.text import file_names
 
 MAX_IMAGES = 8
@@ -128,16 +130,14 @@ class Chat:
         shown = tuple(dict.fromkeys([*(image for past, _ in answered for image in past.images), *images]))
         if len(shown) > MAX_IMAGES:
             raise PmAgentsError(f"A chat holds at most {MAX_IMAGES} images. Attach fewer, or start a new chat.")
-        # The same question gets the same id in every run, so that `compare` pairs it.
-        name = digest(text + "".join(image.file_name for image in shown))[:10]
-        return Question(f"q-{name}", text, _CATEGORY, images=shown)
+        return Question(text_id(tidy(text), shown), tidy(text), _CATEGORY, images=shown)
 
     def _folder(self, config: Config, settings: dict[str, Any], server: str) -> Path:
         """One run for each team, model and server."""
         for known, folder in self._folders:
             if known == (settings, server):
                 return folder
-        team = next((name for name in presets() if load_config(name) == config), "custom")
+        team = preset_name(config) or "custom"
         taken = [folder.name for folder in (*self.home.glob("*"), *(folder for _, folder in self._folders))]
         folder = self.home / file_names([*dict.fromkeys(taken), f"{datetime.now():%Y-%m-%d-%H%M%S}-{team}"])[-1]
         self._folders.append(((settings, server), folder))
@@ -170,6 +170,7 @@ class Chat:
             with open_run(exchange.folder, "chat", exchange.settings, server=options.server) as run:
                 exchange.conversation = run.begin(exchange.conversation)
                 await converse(exchange.conversation, caller, run, listener=listen)
+                await asyncio.to_thread(write_event_logs, run)
 
     async def _judge(self, exchange: Exchange, options: ModelOptions) -> None:
         judge, case = Judge(options.judging_model), case_of(exchange.conversation)
@@ -180,6 +181,7 @@ class Chat:
                 finally:
                     exchange.judge, exchange.verdicts = judge, run.verdicts.get(judge, {}).get(case.id, [])
                 scored = run.grades(judge, case.id)
+                await asyncio.to_thread(write_event_logs, run)
         for verdict in reversed(exchange.verdicts):
             if not scored.keys() >= set(verdict.positions):
                 raise PmAgentsError(f"The judge left some turns unscored: {verdict.problem}")

@@ -20,7 +20,7 @@ from pm_agents.eventlog import columns as c
 from pm_agents.eventlog.options import ReadOptions
 from pm_agents.eventlog.order import handoff_rows
 from pm_agents.eventlog.read import LogSource, read_log
-from pm_agents.eventlog.runs.folder import is_run_folder, load_run
+from pm_agents.eventlog.runs.folder import recorded_config
 from pm_agents.eventlog.table import split_runs
 from pm_agents.eventlog.write import write_log
 from pm_agents.mining.discovery import discover_table, thinned
@@ -147,7 +147,7 @@ class Explorer:
                 table = read_log(entry.path, options=reading)
         except PmAgentsError as error:
             raise LogError(by_label(error)) from error
-        config = load_run(entry.path).config if is_run_folder(entry.path) else None
+        config = recorded_config(entry.path)
         return _Log(dict(split_runs(table)), [by_label(notice) for notice in notices], config, reading)
 
 

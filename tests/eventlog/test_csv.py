@@ -136,7 +136,7 @@ def test_durations_from_clock_times_or_milliseconds(read):
 
 def test_a_question_in_words_names_its_case_by_a_digest(read):
     table = read("question,agent\nWho is ill?,a\nWho is well?,a\n")
-    assert table[c.CASE].str.fullmatch("q-[0-9a-f]{12}").all()
+    assert table[c.CASE].str.fullmatch("q-[0-9a-f]{10}").all()
     assert table[c.CASE].is_unique
 
 

@@ -112,3 +112,43 @@ def test_a_score_files_categories_are_spelt_one_way(tmp_path):
     (tmp_path / "scores.csv").write_text("case,score,category\nq1,1,law\nq2,0,LAW\nq3,1,law\n")
     reading = pm_agents.ReadOptions(scores=tmp_path / "scores.csv")
     assert set(pm_agents.read_log(log_of(q1="a", q2="a", q3="a"), options=reading)[c.CATEGORY]) == {"law"}
+
+
+def test_a_repeated_pass_or_fail_is_an_outcome_to_discover_and_compare_too():
+    events = team_log(60).drop(columns="score")
+    repeated = events.rename(columns={"outcome": "score"})
+    run, plain = pm_agents.discover(repeated).runs[0], pm_agents.discover(events).runs[0]
+    assert (run.scored_by, run.final.mean) == ("outcome", pytest.approx(events["outcome"].mean()))
+    assert run.roles == plain.roles
+    contrast = pm_agents.compare(repeated, events).contrasts[0]
+    assert (contrast.pairs, contrast.difference) == (60, 0)
+
+
+@pytest.mark.parametrize("copies", [1, 15])
+def test_equal_marks_on_every_turn_keep_their_plain_means_and_their_column(copies, tmp_path):
+    kinds = {"p": "a:8 a:8 b:8", "q": "a:2 b:2"}
+    table = log_of(**{f"{name}{n}": turns for name, turns in kinds.items() for n in range(copies)})
+    run = pm_agents.discover(table).runs[0]
+    assert {role.role: role.mean for role in run.roles} == {"a": 6, "b": 5}
+    assert run.final.mean == (5 if copies > 1 else None)
+    pm_agents.export(table, output=tmp_path / "log.csv")
+    again = pm_agents.read_log(tmp_path / "log.csv")
+    assert again[c.SCORE].equals(table[c.SCORE])
+    assert c.OUTCOME not in again
+
+
+@pytest.mark.parametrize(("cases", "slip"), [(60, 77), (6, 77), (60, -999)])
+def test_no_command_passes_over_a_stray_score(cases, slip, caplog, tmp_path):
+    events = team_log(cases)
+    slipped = events.assign(score=events["score"].mask(events.index == 5, slip))
+    named = f"case 'q1' has a score of {slip}"
+    for command in (pm_agents.discover, pm_agents.prune, pm_agents.skills_learn):
+        with pytest.raises(PmAgentsError, match=named):
+            command(slipped)
+    assert pm_agents.discover(slipped, scale=(-1000, 100)).runs[0].scale == Scale(-1000, 100)
+    pm_agents.check(slipped, team(*"abcd"), output=tmp_path)
+    assert "weak handoffs are not looked for" in caplog.text
+    assert named in (tmp_path / "discovery.json").read_text()
+    caplog.clear()
+    pm_agents.compare(slipped, events)
+    assert f"has a score of {slip}" in caplog.text

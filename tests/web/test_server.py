@@ -149,6 +149,7 @@ def test_chats_are_runs_that_other_commands_read(start, tmp_path):
     assert (
         settled(api)["answer"]["score"] == pm_agents.discover(tmp_path / "logs/chats" / first["run"]).runs[0].final.mean
     )
+    assert pm_agents.read_log(tmp_path / "logs/chats" / first["run"] / "log.xes")[c.SCORE].notna().all()
     api.post("chat/new")
     assert say(api, "And how?")["run"] == first["run"]
     assert say(api, config=team("c").to_json())["run"] != first["run"]

@@ -25,7 +25,7 @@ from pm_agents.eventlog.runs.entries import (
     Verdict,
 )
 from pm_agents.eventlog.runs.journal import Journal
-from pm_agents.files import PathLike, write_file
+from pm_agents.files import PathLike, as_path, write_file
 from pm_agents.records import to_json
 
 FORMAT, VERSION = "pm-agents-run", 1
@@ -44,6 +44,12 @@ class RunError(LogError):
 
 def is_run_folder(path: Path) -> bool:
     return (path / HEADER).is_file() and FORMAT.encode() in _head(path / HEADER)
+
+
+def refuse_run_file(output: Path) -> None:
+    """Stop if `output` is one of the files that make up a run."""
+    if (target := output.resolve()).name.lower() in (HEADER, JOURNAL, IMPORTED) and is_run_folder(target.parent):
+        raise RunError(f"{output}: this is part of the run there and would be replaced. Choose another output name.")
 
 
 def _head(path: Path) -> bytes:
@@ -77,10 +83,6 @@ class RunFolder(Journal):
     def imported(self) -> bool:
         """Whether it holds verdicts on a log from elsewhere, and no conversations of its own."""
         return self.kind == "judge"
-
-    def owns(self, path: Path) -> bool:
-        """Whether `path` is one of the files that make up the run."""
-        return any(path.resolve() == (self.path / name).resolve() for name in (HEADER, JOURNAL, IMPORTED))
 
     def begin(self, job: Conversation) -> Conversation:
         question = job.question
@@ -205,7 +207,24 @@ class RunFolder(Journal):
 
 def load_run(path: PathLike) -> RunFolder:
     """Read a run folder, even while another process writes it. A torn last line is left out."""
-    path = Path(path)
+    folder = _with_header(as_path(path))
+    folder._load()
+    return folder
+
+
+def recorded_config(path: Path) -> Config | None:
+    """The team of a run folder, without reading its journal. None for any other log."""
+    return _with_header(path).config if is_run_folder(path) else None
+
+
+def run_folders(path: Path) -> list[Path]:
+    """`path` if it is a run folder, else those directly in it. Trials lie beside their runs, and are left out."""
+    if is_run_folder(path):
+        return [path]
+    return [item for item in sorted(path.glob("*/")) if is_run_folder(item) and _with_header(item).kind != "trial"]
+
+
+def _with_header(path: Path) -> RunFolder:
     if not is_run_folder(path):
         raise RunError(f"{path}: not a run folder. `pm-agents run CONFIG QUESTIONS -o FOLDER` makes one.")
     try:
@@ -215,11 +234,9 @@ def load_run(path: PathLike) -> RunFolder:
                 f"{path}: this run folder has format version {header['version']}, and this pm-agents reads up to "
                 f"version {VERSION}. Upgrade pm-agents."
             )
-        folder = RunFolder(path, header)
+        return RunFolder(path, header)
     except (ValueError, LookupError, TypeError) as cause:
         raise RunError(f"{path / HEADER}: the file is damaged. Restore it, or use a new folder.") from cause
-    folder._load()
-    return folder
 
 
 @contextmanager
@@ -232,7 +249,7 @@ def open_run(
     """
     from filelock import FileLock, Timeout
 
-    path = Path(path)
+    path = as_path(path)
     if not is_run_folder(path):
         if kind is None:
             load_run(path)

@@ -14,7 +14,7 @@ from msgspec import Raw
 
 from pm_agents.errors import LogError
 from pm_agents.eventlog.source import MAX_LOG_BYTES, head, pieces
-from pm_agents.files import decode
+from pm_agents.files import decode, well_formed
 
 _WINDOW_BYTES = 4 * 2**20
 _SMALL_BYTES = 64 * 2**20
@@ -80,7 +80,7 @@ class Documents:
         try:
             while opening := re.compile(r"\S").search(text, position):
                 document, position = parser.raw_decode(text, opening.start())
-                strict = json.dumps(document, ensure_ascii=False).encode(errors="replace")
+                strict = well_formed(json.dumps(document, ensure_ascii=False)).encode()
                 documents.append((len(text[opening.start() : position].encode()), Raw(strict)))
         except json.JSONDecodeError as cause:
             place = f"line {self._line_at(self._start) + cause.lineno - 1}, column {cause.colno}"

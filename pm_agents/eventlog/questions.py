@@ -1,0 +1,33 @@
+"""What makes two questions, or two categories, the same in every run and log."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+
+from pm_agents.eventlog.columns import UNKNOWN
+from pm_agents.eventlog.runs.entries import Image, digest
+from pm_agents.files import well_formed
+
+
+def tidy(text: str) -> str:
+    """The same text whichever system saved it, and one that any file can hold."""
+    return well_formed(text.replace("\r\n", "\n").replace("\r", "\n").strip())
+
+
+def text_id(text: str, images: Iterable[Image] = ()) -> str:
+    """The id of a question that has only its tidy wording, by which `compare` pairs it."""
+    return f"q-{digest(text + ''.join(image.file_name for image in images))[:10]}"
+
+
+def category_of(name: str) -> str:
+    """The benchmark's `cat03` from `cat03_01_trees`."""
+    return found[1] if (found := re.match(r"(cat\d+)_", name)) else UNKNOWN
+
+
+def folded(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).strip(" .").casefold()
+
+
+def category_key(category: str) -> str:
+    """`3` and `cat03` name the same category."""
+    return re.sub(r"^(cat)?0*(?=\d+$)", "", folded(category))
