@@ -14,7 +14,7 @@ LAYERS = [
     ["mining", "skills", "frameworks"],
     ["conversation", "simulation"],
     ["eventlog"],
-    ["config", "sheets", "cells", "files", "records", "roles", "errors"],
+    ["config", "sheets", "cells", "files", "records", "roles", "wording", "errors"],
 ]
 DEPTH = {name: depth for depth, layer in enumerate(LAYERS) for name in layer}
 

@@ -19,6 +19,7 @@ from pm_agents.mining.filters import Filters
 from pm_agents.mining.pruning.results import Pruning
 from pm_agents.mining.pruning.rules import Rules
 from pm_agents.mining.pruning.screen import lowest_means, screen
+from pm_agents.wording import listed
 
 log = logging.getLogger("pm_agents")
 
@@ -84,9 +85,8 @@ def prune(
 def _refuse_unasked_pooling(table: pd.DataFrame, pool: bool) -> None:
     names = list(table[c.RUN].unique())
     if len(names) > 1 and not pool:
-        listed = ", ".join(names[:8]) + (", ..." if len(names) > 8 else "")
         raise LogError(
-            f"The input holds {len(names)} runs ({listed}), and a handoff may be weak under one model only. "
+            f"The input holds {len(names)} runs ({listed(names, 8)}), and a handoff may be weak under one model only. "
             "Choose one with --run NAME, or treat them as one with --pool."
         )
 

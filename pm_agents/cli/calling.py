@@ -27,6 +27,9 @@ def _option(name: str, metavar: str, text: str, *, default: bool = False) -> Any
 
 MaxCalls = Annotated[int | None, _option("--max-calls", "N", "Stop after this many calls this time, retries included.")]
 MaxCost = Annotated[float | None, _option("--max-cost", "USD", "Stop after spending this much this time.")]
+TotalCost = Annotated[float | None, typer.Option("--max-cost", metavar="USD", help="The most to spend in all.")]
+Margin = Annotated[float, typer.Option(metavar="POINTS", help="The loss that 'no worse' must rule out.")]
+SkipImages = Annotated[bool, typer.Option("--skip-images", help="Leave out questions with an image.")]
 Skills = Annotated[
     Path | None, typer.Option("--skills", metavar="LIBRARY", help="Follow a matching skill in place of the selector.")
 ]
@@ -72,10 +75,7 @@ def model_options(
 
 
 def spent(usage: "Usage") -> str:
-    """Calls, tokens and cost in a few words, leaving out what the server did not report."""
-    parts = [f"{usage.calls:,} call{'' if usage.calls == 1 else 's'}"]
-    parts += [] if usage.tokens is None else [f"{usage.tokens:,} tokens"]
-    return ", ".join(parts + ([] if usage.cost is None else [f"${usage.cost:,.4f}"]))
+    return ", ".join(usage.figures())
 
 
 @contextmanager

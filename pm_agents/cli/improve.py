@@ -3,9 +3,8 @@ from typing import Annotated
 
 import typer
 
-from pm_agents.cli.calling import model_options, progress_bar, spent
+from pm_agents.cli.calling import Margin, SkipImages, TotalCost, model_options, progress_bar, spent
 from pm_agents.cli.common import CONFIG_HELP, AsJson, command_app, option_groups, print_json
-from pm_agents.cli.trial import Margin, TotalCost
 from pm_agents.conversation.options import ModelOptions
 
 app = command_app()
@@ -22,7 +21,7 @@ def improve(
     ] = None,
     max_cost: TotalCost = None,
     margin: Margin = 0.3,
-    skip_images: Annotated[bool, typer.Option("--skip-images", help="Leave out questions with an image.")] = False,
+    skip_images: SkipImages = False,
     as_json: AsJson = False,
     *,
     calling: ModelOptions,

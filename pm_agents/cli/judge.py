@@ -45,7 +45,8 @@ def judge(
     """
     from pm_agents.api.judge import judge
     from pm_agents.report.run_terminal import print_lines, reason_lines, score_line
-    from pm_agents.report.terminal import console, number, table
+    from pm_agents.report.terminal import console, table
+    from pm_agents.wording import number
 
     with progress_bar("Conversations") as on_progress:
         result = judge(

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from pm_agents.cli.calling import MaxCalls, MaxCost, Skills, model_options, progress_bar, spent
-from pm_agents.cli.common import CONFIG_HELP, AsJson, command_app, option_groups, print_json
+from pm_agents.cli.calling import MaxCalls, MaxCost, Skills, SkipImages, model_options, progress_bar, spent
+from pm_agents.cli.common import CONFIG_HELP, AsJson, Categories, command_app, option_groups, print_json
 from pm_agents.conversation.options import ModelOptions
 
 app = command_app()
@@ -22,8 +22,8 @@ def run(
     output: Annotated[Path, typer.Option("-o", "--output", help="The run folder. The same command resumes it.")],
     repeats: Annotated[int, typer.Option(help="Conversations for each question.")] = 1,
     limit: Annotated[int | None, typer.Option(help="Only the first N questions.", metavar="N")] = None,
-    category: Annotated[list[str] | None, typer.Option(help="Only this category; repeatable.", metavar="NAME")] = None,
-    skip_images: Annotated[bool, typer.Option("--skip-images", help="Leave out questions with an image.")] = False,
+    category: Categories = None,
+    skip_images: SkipImages = False,
     skills: Skills = None,
     max_calls: MaxCalls = None,
     max_cost: MaxCost = None,

@@ -3,14 +3,11 @@ from typing import Annotated
 
 import typer
 
-from pm_agents.cli.calling import model_options, progress_bar, spent
+from pm_agents.cli.calling import Margin, TotalCost, model_options, progress_bar, spent
 from pm_agents.cli.common import CONFIG_HELP, AsJson, command_app, option_groups, print_json
 from pm_agents.conversation.options import ModelOptions
 
 app = command_app()
-
-Margin = Annotated[float, typer.Option(metavar="POINTS", help="The loss that 'no worse' must rule out.")]
-TotalCost = Annotated[float | None, typer.Option("--max-cost", metavar="USD", help="The most to spend in all.")]
 
 
 @app.command()

@@ -15,6 +15,7 @@ from pm_agents.errors import PmAgentsError, did_you_mean
 from pm_agents.eventlog.questions import category_key, category_of, folded, text_id, tidy
 from pm_agents.eventlog.runs.entries import Question
 from pm_agents.files import PathLike, as_path, parse_json, read_text
+from pm_agents.wording import listed
 
 if TYPE_CHECKING:
     from pm_agents.cells import Cells
@@ -132,7 +133,7 @@ def _from_files(folder: Path, files: list[Path]) -> Iterator[tuple[str, Question
     if tables and not any(file.suffix.lower() in _TEXT_ENDINGS for group in groups.values() for file in group):
         raise QuestionError(f"{folder}: no text files here. If the questions are in {tables[0]}, name that file.")
     if skipped:
-        names = ", ".join(skipped[:3]) + (", ..." if len(skipped) > 3 else "")
+        names = listed(skipped, 3)
         logging.getLogger("pm_agents").warning(f"{folder}: skipped what is not .txt, .md or an image: {names}")
     for id, group in groups.items():
         texts = [file for file in group if file.suffix.lower() in _TEXT_ENDINGS]

@@ -13,14 +13,14 @@ from scipy import special
 
 from pm_agents.errors import PmAgentsError
 from pm_agents.eventlog.scale import JUDGE_SCALE
+from pm_agents.mining.intervals import LEVEL, POWER
 from pm_agents.records import Record
+from pm_agents.wording import with_interval
 
-LEVEL = 0.05
 MARGIN = 0.3
 """The loss, in points, that `no worse` must rule out."""
 MAX_REPEATS = 32
 WIDEST = JUDGE_SCALE.high - JUDGE_SCALE.low
-_POWER = 0.8
 
 
 class Verdict(StrEnum):
@@ -37,13 +37,11 @@ class Interval(Record):
     high: float
 
     def __format__(self, spec: str) -> str:
-        spec = spec or "+.2f"
-        ends = f" (95% interval {self.low:{spec}} to {self.high:{spec}})" if math.isfinite(self.low) else ""
-        return f"{self.difference:{spec}}{ends}"
+        return with_interval(self.difference, self.low, self.high, spec or "+.2f")
 
 
 @dataclass(frozen=True)
-class Estimate:
+class MeanDifference:
     """A mean difference, new minus old."""
 
     mean: float
@@ -59,7 +57,7 @@ class Estimate:
 
     def detectable(self, level: float) -> float:
         """The smallest true difference that this much data would show four times in five."""
-        return (self.critical(level) + float(special.ndtri(_POWER))) * self.error
+        return (self.critical(level) + float(special.ndtri(POWER))) * self.error
 
     def interval(self, level: float, widest: float = WIDEST) -> Interval:
         """Two-sided, and no wider than the differences that are possible."""
@@ -70,7 +68,7 @@ class Estimate:
 
 
 NO_INTERVAL = Interval(math.nan, math.nan, math.nan)
-NO_ESTIMATE = Estimate(math.nan, math.inf, 0, 0, 0.0)
+NO_ESTIMATE = MeanDifference(math.nan, math.inf, 0, 0, 0.0)
 
 
 def check_margin(margin: float) -> None:
@@ -91,7 +89,9 @@ def level_for(candidate: int, budget: float) -> float:
     return 2 * budget * 3 / ((candidate + 2) * (candidate + 3))
 
 
-def estimate(differences: np.ndarray, conversations: np.ndarray, questions: np.ndarray, floor: float = 1.0) -> Estimate:
+def estimate(
+    differences: np.ndarray, conversations: np.ndarray, questions: np.ndarray, floor: float = 1.0
+) -> MeanDifference:
     """The mean over conversations of their mean difference, with an error that treats the question as the unit.
 
     Repeats of one conversation say nothing about other questions, so they never add degrees of freedom. A few
@@ -106,12 +106,12 @@ def estimate(differences: np.ndarray, conversations: np.ndarray, questions: np.n
     totals = np.bincount(np.unique(questions[first], return_inverse=True)[1], means - mean)
     count = len(totals)
     if count < 2:
-        return Estimate(mean, math.inf, count, len(differences), 0.0)
+        return MeanDifference(mean, math.inf, count, len(differences), 0.0)
     variance = max(float(totals @ totals), floor**2) * count / (count - 1) / len(means) ** 2
     spare = len(differences) - len(means)
     within = float(((differences - means[conversation]) ** 2).sum()) / spare if spare else math.inf
     noise = min(variance, within * float((1 / repeats).sum()) / len(means) ** 2)
-    return Estimate(mean, math.sqrt(variance), count, len(differences), noise)
+    return MeanDifference(mean, math.sqrt(variance), count, len(differences), noise)
 
 
 def diluted(score: Interval, share: float, questions: int, level: float) -> Interval:
@@ -135,7 +135,7 @@ def verdict_of(score: Interval, spending: Interval, margin: float) -> Verdict:
     return Verdict.CHEAPER if score.low > -margin and spending.high < 0 else Verdict.UNSETTLED
 
 
-def pairs_to_show(effect: Estimate, distance: float, level: float, power: float = _POWER) -> float:
+def pairs_to_show(effect: MeanDifference, distance: float, level: float, power: float = POWER) -> float:
     """The pairs, in all, at which the interval would clear a bound that lies `distance` from the truth.
 
     Infinite when the questions differ too much among themselves for repeats to get there.
@@ -144,9 +144,9 @@ def pairs_to_show(effect: Estimate, distance: float, level: float, power: float 
     return effect.pairs * effect.noise / room if room > 0 and distance > 0 else math.inf
 
 
-def questions_to_show(effect: Estimate, distance: float) -> float:
+def questions_to_show(effect: MeanDifference, distance: float) -> float:
     """The affected questions with which the first look of a new trial would clear that bound."""
     if not math.isfinite(effect.error):
         return math.inf
     variance = (effect.error**2 - effect.noise) * effect.questions + effect.noise * effect.pairs
-    return float(variance * ((special.ndtri(1 - level_at(1, LEVEL) / 2) + special.ndtri(_POWER)) / distance) ** 2)
+    return float(variance * ((special.ndtri(1 - level_at(1, LEVEL) / 2) + special.ndtri(POWER)) / distance) ** 2)

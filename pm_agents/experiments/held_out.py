@@ -13,6 +13,7 @@ from pm_agents.eventlog.runs.journal import Journal
 from pm_agents.experiments import evidence
 from pm_agents.experiments.improve_results import Arm, Direct, HeldOut
 from pm_agents.experiments.lab import Lab
+from pm_agents.mining.intervals import LEVEL
 
 ORIGINAL, CHANGED, DIRECT = "original", "changed", "no-agents"
 
@@ -41,9 +42,9 @@ async def evaluate(
     await lab.run(jobs, journal)
     table = np.array([lab.score(job.id, journal) for job in jobs], dtype=float).reshape(-1, len(configs))
     scores = dict(zip(configs, table.T, strict=True))
-    gain = _difference(scores[CHANGED], scores[ORIGINAL]).interval(evidence.LEVEL) if CHANGED in configs else None
+    gain = _difference(scores[CHANGED], scores[ORIGINAL]).interval(LEVEL) if CHANGED in configs else None
     team = _difference(scores[CHANGED if gain and not shows_harm(gain) else ORIGINAL], scores[DIRECT])
-    over_direct, equivalence = team.interval(evidence.LEVEL), team.interval(2 * evidence.LEVEL)
+    over_direct, equivalence = team.interval(LEVEL), team.interval(2 * LEVEL)
     if over_direct.high < 0:
         direct = Direct.BETTER
     elif equivalence.high < margin:
@@ -51,7 +52,7 @@ async def evaluate(
     else:
         direct = Direct.WORSE if over_direct.low > 0 else Direct.UNSETTLED
     arms = [_arm(name, scores[name], journal) for name in configs]
-    held_out = HeldOut(len(questions), arms, gain, over_direct, equivalence, direct, team.detectable(evidence.LEVEL))
+    held_out = HeldOut(len(questions), arms, gain, over_direct, equivalence, direct, team.detectable(LEVEL))
     return held_out, [problem for job in jobs if (problem := lab.problem(job.id, journal))]
 
 
@@ -59,7 +60,7 @@ def shows_harm(gain: evidence.Interval) -> bool:
     return gain.high < 0
 
 
-def _difference(scores: np.ndarray, baseline: np.ndarray) -> evidence.Estimate:
+def _difference(scores: np.ndarray, baseline: np.ndarray) -> evidence.MeanDifference:
     paired = np.flatnonzero(np.isfinite(scores - baseline))
     return evidence.estimate((scores - baseline)[paired], paired, paired)
 

@@ -16,7 +16,8 @@ from pm_agents.experiments.improve_results import Direct, HeldOut, Improvement, 
 from pm_agents.experiments.lab import Amount, Lab
 from pm_agents.experiments.search import ERROR_BUDGET, Search
 from pm_agents.experiments.trial_study import REPLAYED, failure_findings
-from pm_agents.mining.findings import Finding, counted
+from pm_agents.mining.findings import Finding
+from pm_agents.wording import counted, interval_text
 
 FULL_RUNS = 4
 """The default budget, in judged runs over all the questions."""
@@ -171,7 +172,7 @@ def _findings(result: Improvement, search: Search, held_out: HeldOut, *, cut_sho
         meaning = " That neither confirms nor contradicts the trials." * (gain.low <= 0 <= gain.high)
         yield Finding("held out", f"On {questions}, the changed config minus the original is {gain}.{meaning}")
     if math.isfinite(held_out.over_direct.difference):
-        bounds = f"{held_out.equivalence.low:+.2f} to {held_out.equivalence.high:+.2f}"
+        bounds = interval_text(held_out.equivalence.low, held_out.equivalence.high)
         opening = {
             Direct.BETTER: "Direct answering is better than the team",
             Direct.AS_GOOD: f"Direct answering is as good (the 90% equivalence interval, {bounds}, rules out that the "

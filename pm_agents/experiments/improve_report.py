@@ -2,9 +2,9 @@
 
 from pm_agents.config import Config
 from pm_agents.experiments.improve_results import Improvement
-from pm_agents.report.compare_tables import Sheet, interval_text
+from pm_agents.report.compare_tables import Sheet
 from pm_agents.report.page import render_page
-from pm_agents.report.terminal import number
+from pm_agents.wording import interval_text, number
 
 
 def improvement_sheets(result: Improvement) -> list[Sheet]:

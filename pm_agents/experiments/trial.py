@@ -11,9 +11,10 @@ from pm_agents.eventlog.runs.conversation import Conversation
 from pm_agents.eventlog.runs.entries import digest
 from pm_agents.eventlog.runs.journal import Journal
 from pm_agents.experiments import evidence
-from pm_agents.experiments.evidence import Estimate, Interval, Verdict
+from pm_agents.experiments.evidence import Interval, MeanDifference, Verdict
 from pm_agents.experiments.forks import ARMS, NEW, OLD, Fork
 from pm_agents.experiments.lab import Amount, Lab
+from pm_agents.mining.intervals import LEVEL
 
 _FIRST_LOOK_LEAST, _FIRST_LOOK_MOST, _FIRST_LOOK_REPEATS = 16, 200, 4
 _GROWTH = 1.25
@@ -26,7 +27,7 @@ _CAUTION = 0.6
 class Reading:
     """What the pairs show at the latest look. Differences are new minus old, per affected conversation."""
 
-    effect: Estimate
+    effect: MeanDifference
     level: float
     """The error that this look may spend."""
     next_level: float
@@ -46,9 +47,7 @@ class Reading:
         return evidence.verdict_of(self.score, self.spending, margin)
 
 
-NO_READING = Reading(
-    evidence.NO_ESTIMATE, evidence.LEVEL, evidence.LEVEL, evidence.NO_INTERVAL, evidence.NO_INTERVAL, None, []
-)
+NO_READING = Reading(evidence.NO_ESTIMATE, LEVEL, LEVEL, evidence.NO_INTERVAL, evidence.NO_INTERVAL, None, [])
 
 
 def first_look(forks: int) -> int:
@@ -76,7 +75,7 @@ class Trial:
         new: Config,
         *,
         name: str = "",
-        level: float = evidence.LEVEL,
+        level: float = LEVEL,
     ) -> None:
         self.lab, self.journal, self.level = lab, journal, level
         self.forks = sorted(forks, key=lambda fork: digest(name + fork.recorded.id))

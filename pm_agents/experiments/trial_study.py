@@ -18,7 +18,8 @@ from pm_agents.experiments.forks import Fork, changes, find_forks
 from pm_agents.experiments.lab import Amount, Lab
 from pm_agents.experiments.trial import Reading, Trial, calls_per_pair, first_look
 from pm_agents.experiments.trial_results import Check, ToSettle, TrialPlan, TrialResult
-from pm_agents.mining.findings import Finding, counted
+from pm_agents.mining.findings import Finding
+from pm_agents.wording import counted
 
 DEFAULT_REPEATS = 4
 _HEADROOM, _SPARE_PAIRS = 1.5, 3

@@ -1,6 +1,7 @@
 """A config as text to paste into a hosted product, and as a map of allowed successors."""
 
 from pm_agents.config import Config
+from pm_agents.wording import counted
 
 
 def successor_map(config: Config) -> dict[str, list[str]]:
@@ -31,7 +32,7 @@ def routing_rules(config: Config) -> list[str]:
     for role, allowed in successor_map(config).items():
         if banned := [other for other in config.roles if other not in allowed]:
             rules.append(f"Directly after {role}, never call on {_either(banned)}.")
-    rounds = f"{config.max_rounds} round{'s' * (config.max_rounds > 1)}"
+    rounds = counted(config.max_rounds, "round")
     return [*rules, f"Write the final answer as soon as the contributions suffice, and after {rounds} at the latest."]
 
 

@@ -9,12 +9,11 @@ from scipy import sparse, special
 from pm_agents.eventlog.order import turn_scores
 from pm_agents.eventlog.scale import Scale, final_scale
 from pm_agents.mining.coded import CodedRun
+from pm_agents.mining.intervals import QUANTILE
 from pm_agents.mining.results import ScoredBy
 
 Columns = dict[str, np.ndarray]
 """Figures by field name, each with one entry per group."""
-
-_QUANTILE = 0.975
 
 
 class _Range(NamedTuple):
@@ -92,7 +91,7 @@ class Scores:
 def _wilson(mean: np.ndarray, count: np.ndarray, scale: Scale) -> tuple[np.ndarray, np.ndarray]:
     """Wilson's interval for a pass rate, which stays wide when every case passed."""
     width = scale.high - scale.low
-    rate, weight = (mean - scale.low) / width, special.ndtri(_QUANTILE) ** 2 / count
+    rate, weight = (mean - scale.low) / width, special.ndtri(QUANTILE) ** 2 / count
     margin = np.sqrt(weight * rate * (1 - rate) + weight**2 / 4)
     low, high = (np.clip((rate + weight / 2 + side * margin) / (1 + weight), 0, 1) for side in (-1, 1))
     return scale.low + width * low, scale.low + width * high
@@ -100,7 +99,7 @@ def _wilson(mean: np.ndarray, count: np.ndarray, scale: Scale) -> tuple[np.ndarr
 
 def _t_quantiles(freedom: np.ndarray) -> np.ndarray:
     distinct, places = np.unique(freedom, return_inverse=True)
-    return special.stdtrit(distinct, _QUANTILE)[places]
+    return special.stdtrit(distinct, QUANTILE)[places]
 
 
 def _sums(groups: np.ndarray, size: int, units: np.ndarray, values: np.ndarray) -> sparse.csr_array:

@@ -10,8 +10,3 @@ class Finding(Record):
     kind: str
     """A short label for programs, such as `weak role`."""
     text: str
-
-
-def counted(count: int, noun: str) -> str:
-    """`1 call`, `1,200 calls`."""
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

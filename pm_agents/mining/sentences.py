@@ -1,14 +1,15 @@
 """A run's findings in plain sentences. They describe what was seen; judging a handoff is left to `prune`."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from pm_agents.config import Config
 from pm_agents.eventlog.scale import Scale
-from pm_agents.mining.findings import Finding, counted
+from pm_agents.mining.findings import Finding
 from pm_agents.mining.results import Estimate, RoleStats, RunDiscovery
 from pm_agents.mining.trend import Trend
 from pm_agents.mining.violations import KIND_NOUNS, ConformanceSummary
 from pm_agents.roles import MARKERS, START
+from pm_agents.wording import counted, dollars, duration, listed, with_interval
 
 _ENOUGH_CASES = 5
 """A role seen in fewer conversations is not ranked."""
@@ -37,28 +38,9 @@ def conformance_finding(summary: ConformanceSummary) -> Finding:
         rules = "every rule of the config that the log can show" if summary.not_checkable else "the config"
         subject = "The conversation follows" if summary.cases == 1 else f"All {summary.cases:,} conversations follow"
         return Finding("conformance", f"{subject} {rules}.")
-    kinds = _listed(counted(count, KIND_NOUNS[kind]) for kind, count in summary.by_kind.items() if count)
+    kinds = listed(counted(count, KIND_NOUNS[kind]) for kind, count in summary.by_kind.items() if count)
     breaking = summary.cases - summary.conforming_cases
     return Finding("violations", f"The config is broken in {_of_cases(breaking, summary.cases)}: {kinds}.")
-
-
-def duration(seconds: float) -> str:
-    """`3.2 s`, `14 min`, `2.5 days`."""
-    for unit, size in (("days", 86_400), ("h", 3_600), ("min", 60), ("s", 1), ("ms", 0.001)):
-        if seconds >= (2 * size if size > 1 else size):
-            return f"{seconds / size:,.{1 if seconds < 10 * size else 0}f} {unit}"
-    return "0 s" if seconds == 0 else "<1 ms"
-
-
-def dollars(amount: float) -> str:
-    return f"${amount:,.2f}" if amount >= 0.1 or amount == 0 else f"${amount:.{4 if amount >= 0.001 else 6}f}"
-
-
-def _listed(items: Iterable[str], most: int = 5) -> str:
-    words = list(items)
-    if len(words) > most + 1:
-        words = [*words[:most], f"{len(words) - most:,} more"]
-    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 
 def _of_cases(count: int, cases: int) -> str:
@@ -67,8 +49,7 @@ def _of_cases(count: int, cases: int) -> str:
 
 def _mean(estimate: Estimate, scale: Scale) -> str:
     spec = ".2f" if scale.high - scale.low <= 2 else ".1f"
-    interval = "" if estimate.low is None else f" (95% interval {estimate.low:{spec}} to {estimate.high:{spec}})"
-    return f"{estimate.mean:{spec}}{interval}"
+    return with_interval(estimate.mean, estimate.low, estimate.high, spec)
 
 
 def _final(run: RunDiscovery) -> Iterator[Finding]:
@@ -144,7 +125,7 @@ def _dead_ends(run: RunDiscovery) -> Iterator[Finding]:
         sinks = [ending.role for ending in run.endings if ending.cases == turns[ending.role]]
         last = run.endings[0]
         text = f"The last turn goes most often to {last.role}: in {_of_cases(last.cases, run.cases)}."
-        yield Finding("dead ends", f"{text} Work is never handed on from {_listed(sinks)}." if sinks else text)
+        yield Finding("dead ends", f"{text} Work is never handed on from {listed(sinks)}." if sinks else text)
 
 
 def _spending(run: RunDiscovery, agents: list[RoleStats]) -> Iterator[Finding]:
@@ -185,7 +166,7 @@ def _spending(run: RunDiscovery, agents: list[RoleStats]) -> Iterator[Finding]:
 def _unused_roles(agents: list[RoleStats], config: Config | None) -> Iterator[Finding]:
     seen = {role.role for role in agents}
     if config and (unused := [role for role in config.roles if role not in seen]):
-        yield Finding("unused roles", f"No turn went to {_listed(unused)}.")
+        yield Finding("unused roles", f"No turn went to {listed(unused)}.")
 
 
 def _shape(run: RunDiscovery, agents: list[RoleStats]) -> Finding:

@@ -2,8 +2,9 @@
 
 from pm_agents.mining.sentences import conformance_finding
 from pm_agents.mining.violations import KIND_NOUNS, Conformance
-from pm_agents.report.terminal import console, number, print_findings, table, text
+from pm_agents.report.terminal import console, print_findings, table, text
 from pm_agents.report.text import fitness_text
+from pm_agents.wording import interval_text, number
 
 _MAX_ROWS = 200
 
@@ -40,7 +41,7 @@ def print_conformance(result: Conformance) -> None:
                 f"{weak.source} -> {weak.target}",
                 f"{weak.count:,}",
                 number(weak.effect, "+.2f"),
-                f"{weak.low:+.2f} to {weak.high:+.2f}",
+                interval_text(weak.low, weak.high),
             ]
             for weak in result.weak_handoffs
         ]

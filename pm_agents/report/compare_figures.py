@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from pm_agents.mining.comparison.findings import p_text
-from pm_agents.mining.comparison.paired import LEVEL
 from pm_agents.mining.comparison.results import Comparison, Contrast, RunSummary
+from pm_agents.mining.intervals import LEVEL
 from pm_agents.report.colors import RAMP, ColorScale
 from pm_agents.report.compare_tables import minus
 from pm_agents.report.graph import Edge, Graph, Node, edge_width

@@ -1,12 +1,11 @@
 """The tables of a comparison, once for the terminal, the page and LaTeX."""
 
-import math
 from dataclasses import dataclass
 
 from pm_agents.mining.comparison.findings import p_text
 from pm_agents.mining.comparison.paired import Paired
 from pm_agents.mining.comparison.results import Comparison, Contrast, RunSummary
-from pm_agents.report.terminal import number
+from pm_agents.wording import interval_text, number
 
 _MOST_ROWS = 25
 _FIGURES = ["Pairs", "Difference", "95% interval", "Win/loss/tie", "p"]
@@ -128,10 +127,6 @@ def handoff_sheet(contrast: Contrast, most: int = _MOST_ROWS) -> Sheet:
 
 def minus(contrast: Contrast) -> str:
     return f"{contrast.other} minus {contrast.baseline}"
-
-
-def interval_text(low: float, high: float, spec: str = "+.2f") -> str:
-    return "-" if math.isnan(low) else f"{low:{spec}} to {high:{spec}}"
 
 
 def _figures(figures: Paired) -> list[str]:

@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 from rich.console import Console
 from rich.table import Table
 
-from pm_agents.mining.findings import counted
 from pm_agents.mining.results import Discovery, Estimate, RunDiscovery
-from pm_agents.mining.sentences import dollars, duration
-from pm_agents.report.terminal import console, number, print_findings, table, text
+from pm_agents.report.tables import interval, turn_label
+from pm_agents.report.terminal import console, print_findings, table, text
+from pm_agents.wording import counted, dollars, duration, number
 
 _MAX_ROWS = 15
 _SPENDING: dict[str, tuple[str, Callable[[float], str]]] = {
@@ -47,9 +47,7 @@ def _print_tables(out: Console, run: RunDiscovery) -> None:
     if len(run.models) > 1:
         out.print(_figures("Base models", "Model", [(model.model, model) for model in run.models], run))
     if len(run.turns) > 1:
-        turns = [
-            (f"{turn.first}-{turn.last}" if turn.last > turn.first else str(turn.first), turn) for turn in run.turns
-        ]
+        turns = [(turn_label(turn), turn) for turn in run.turns]
         out.print(_figures("Score by turn", "Turn", turns, run, most=len(turns)))
 
 
@@ -78,8 +76,7 @@ def _figures(
 
 
 def _scores(estimate: Estimate) -> list[str]:
-    interval = "-" if estimate.low is None else f"{number(estimate.low)} to {number(estimate.high)}"
-    return [number(estimate.mean), number(estimate.sd), interval]
+    return [number(estimate.mean), number(estimate.sd), interval(estimate)]
 
 
 def _side_by_side(runs: Sequence[RunDiscovery]) -> Table:

@@ -1,9 +1,9 @@
 """`prune`'s result on a terminal."""
 
-from pm_agents.mining.findings import counted
-from pm_agents.mining.paired import Estimate
+from pm_agents.mining.intervals import Effect
 from pm_agents.mining.pruning.results import FORBIDDEN, SUSPECT, WEAK, Candidate, Pruning
-from pm_agents.report.terminal import console, number, print_findings, table, text
+from pm_agents.report.terminal import console, print_findings, table, text
+from pm_agents.wording import counted, interval_text, number
 
 _SUSPECTS_SHOWN = 5
 _STYLES = {WEAK: "bold red", SUSPECT: "yellow", FORBIDDEN: "magenta"}
@@ -45,7 +45,7 @@ def print_pruning(result: Pruning) -> None:
 
 
 def _row(item: Candidate) -> list[object]:
-    interval = "-" if item.low is None else f"{item.low:+.2f} to {item.high:+.2f}"
+    interval = interval_text(item.low, item.high)
     verdict = text(item.verdict, _STYLES.get(item.verdict, ""))
     figures = (number(item.mean), number(item.effect, "+.2f"), interval, number(item.more_questions, ","))
     return [item.handoff, verdict, f"{item.count:,}", *figures]
@@ -57,5 +57,5 @@ def _alternatives_row(item: Candidate) -> list[object]:
     return [item.handoff, f"{others.count:,}", _brief(others.next_turn), _brief(others.final_answer)]
 
 
-def _brief(estimate: Estimate | None) -> str:
+def _brief(estimate: Effect | None) -> str:
     return "-" if estimate is None else f"{estimate.effect:+.2f} ± {estimate.high - estimate.effect:.2f}"

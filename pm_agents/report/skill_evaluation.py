@@ -7,8 +7,8 @@ from pathlib import Path
 from pm_agents.report import latex
 from pm_agents.report.colors import NO_VALUE, RAMP
 from pm_agents.report.folder import write_folder
-from pm_agents.report.terminal import number
 from pm_agents.skills.evaluation import Evaluation, Sensitivity
+from pm_agents.wording import number
 
 Table = tuple[str, Sequence[str], list[list[str]]]
 

@@ -9,6 +9,7 @@ from pm_agents.report.text import one_line, shortened
 from pm_agents.skills.dag import Dag
 from pm_agents.skills.skill import Skill
 from pm_agents.skills.tree import CHOICE, LOOP, PARALLEL, SEQUENCE, Tree
+from pm_agents.wording import counted
 
 START, END, STEP = "start", "end", "step"
 _GATEWAYS = {PARALLEL: "+", CHOICE: "×"}
@@ -78,7 +79,7 @@ def skill_graph(skill: Skill) -> Graph:
                 Node(f"n{number}", shape="circle" if kind in _GATEWAYS else "oval", label=_GATEWAYS.get(kind, kind))
             )
     plans = skill.examples.variants.total()
-    source = "written by an expert" if skill.origin == "expert" else f"from {plans:,} plan{'s' * (plans != 1)}"
+    source = "written by an expert" if skill.origin == "expert" else f"from {counted(plans, 'plan')}"
     caption = [f"{shortened(one_line(skill.name), 60)}, {source}{'. Simulated data' * skill.examples.simulated}"]
     meanings = [
         f"{sign} {text}"

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 
 from pm_agents.report.skill_evaluation import tables
-from pm_agents.report.terminal import console, number, table, text
+from pm_agents.report.terminal import console, table, text
 from pm_agents.report.text import one_line, shortened
 from pm_agents.skills.evaluation import Evaluation
 from pm_agents.skills.results import Listing, Planned, Results, SkillSummary
 from pm_agents.skills.search import Found
 from pm_agents.skills.skill import Schedule
+from pm_agents.wording import number
 
 _SHOWN = 5
 

@@ -9,9 +9,9 @@ from pm_agents.mining.results import Estimate, HandoffStats, NodeStats, RunDisco
 from pm_agents.mining.violations import Violation
 from pm_agents.report.conversations import Selection
 from pm_agents.report.network import Kind, Marks
-from pm_agents.report.terminal import number
 from pm_agents.report.text import fitness_text, shortened
 from pm_agents.roles import MARKERS
+from pm_agents.wording import interval_text, number
 
 MAX_ROWS = 1000
 _MAX_COLUMNS = 12
@@ -66,7 +66,7 @@ def _text(head: str, field: str) -> Column:
 
 def interval(item: Any, spec: str = ".2f") -> str:
     """The `low` and `high` of an estimate."""
-    return "-" if number(item.low) == "-" else f"{item.low:{spec}} to {item.high:{spec}}"
+    return interval_text(item.low, item.high, spec)
 
 
 def turn_label(turn: TurnStats) -> str:

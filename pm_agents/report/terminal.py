@@ -1,6 +1,5 @@
 """The pieces of every terminal summary. Text from logs and models is never read as markup or as control codes."""
 
-import math
 import re
 from collections.abc import Iterable, Sequence
 
@@ -22,11 +21,6 @@ def console(*, stderr: bool = False) -> Console:
 
 def text(value: object, style: str = "") -> Text:
     return Text(_CONTROL.sub("\ufffd", str(value)), style=style)
-
-
-def number(value: float | None, spec: str = ".2f") -> str:
-    """A formatted number, or a dash for a missing one."""
-    return "-" if value is None or math.isnan(value) else format(value, spec)
 
 
 def table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]], *, left: int = 1) -> Table:

@@ -6,17 +6,15 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from pm_agents.mining.findings import counted
 from pm_agents.mining.pruning.results import FORBIDDEN, SUSPECT, WEAK, Candidate, Pruning
 from pm_agents.mining.results import Discovery, Estimate, RunDiscovery
-from pm_agents.mining.sentences import dollars
 from pm_agents.mining.violations import Conformance
 from pm_agents.report.colors import NO_VALUE, RAMP
 from pm_agents.report.network import Marks, Network, networks
 from pm_agents.report.tables import Table, interval, run_tables, turn_label
-from pm_agents.report.terminal import number
 from pm_agents.report.text import fitness_text, one_line, shortened
 from pm_agents.roles import MARKERS, Handoff
+from pm_agents.wording import counted, dollars, listed, number
 
 _MORE_CANDIDATES = 40
 _MOST_NAMED = 8
@@ -79,7 +77,7 @@ class RunReport:
         found = [*self.run.findings[:2], *pruned, *self.run.findings[2:]]
         findings = [finding.text for finding in sorted(found, key=lambda finding: finding.kind != "weak handoff")]
         if not pruned and (weak := [str(handoff) for handoff, mark in self.marks.items() if mark == WEAK]):
-            names = ", ".join(weak[:_MOST_NAMED]) + ", and more" * (len(weak) > _MOST_NAMED)
+            names = listed(weak, _MOST_NAMED)
             findings.insert(1, f"Allowed but weak: {names}. pm-agents prune shows the evidence.")
         return list(dict.fromkeys(findings))
 
@@ -92,15 +90,15 @@ def run_reports(
 
 def pruning_view(pruning: Pruning) -> dict[str, Any]:
     """What `candidatesTable` shows: every proposed handoff, and the first of the other candidates."""
-    listed = pruning.candidates[: len(pruning.proposed) + _MORE_CANDIDATES]
-    bounds = [abs(end) for item in listed for end in (item.low, item.high) if end and math.isfinite(end)]
+    shown = pruning.candidates[: len(pruning.proposed) + _MORE_CANDIDATES]
+    bounds = [abs(end) for item in shown for end in (item.low, item.high) if end and math.isfinite(end)]
     note = f"The adjusted effect on the {pruning.basis}. " * (pruning.method == "adjusted" and bool(bounds))
     note += "This is a screen on observed data: only pm-agents trial shows what an exclusion causes."
-    if len(listed) < len(pruning.candidates):
+    if len(shown) < len(pruning.candidates):
         note += f" pm-agents prune --json lists all {len(pruning.candidates):,} candidates."
     return {
         "header": ["Count", "Effect", "95% interval"],
-        "candidates": [_candidate(item) for item in listed],
+        "candidates": [_candidate(item) for item in shown],
         "proposed": [(handoff.source, handoff.target) for handoff in pruning.proposed],
         "reach": max(bounds, default=1),
         "note": note,

@@ -16,6 +16,7 @@ from pm_agents.mining.pruning.screen import screen
 from pm_agents.roles import MARKERS
 from pm_agents.skills.plans import Plan, SkillError
 from pm_agents.skills.skill import Examples
+from pm_agents.wording import listed
 
 _DOUBT = 0.05
 """Far more lenient than pruning, since leaving a good handoff out of the examples costs little."""
@@ -94,8 +95,7 @@ def _well_scored(table: pd.DataFrame, kinds: pd.Series, min_score: float | None)
         doubtful, took_one = _doubtful_handoffs(table)
         medians = pd.Series(scores).mask(took_one).groupby(kinds).transform("median").to_numpy()
         kept &= (scores >= medians) & ~took_one
-        named = ", ".join(doubtful[:3]) + f" and {len(doubtful) - 3:,} more" * (len(doubtful) > 3)
-        rule = "their skill's median" + f" and took no low-scoring handoff ({named})" * bool(doubtful)
+        rule = "their skill's median" + f" and took no low-scoring handoff ({listed(doubtful, 3)})" * bool(doubtful)
     else:
         kept, rule = (scores >= min_score) & kinds.notna().to_numpy(), f"{min_score:g}"
     log.warning(f"Learning from the {kept.sum():,} of {len(kept):,} conversations that scored at least {rule}.")

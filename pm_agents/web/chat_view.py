@@ -6,12 +6,10 @@ from typing import Any
 
 from pm_agents.eventlog.options import ReadOptions
 from pm_agents.eventlog.runs.conversation import Conversation
-from pm_agents.eventlog.runs.entries import FREE, Decision, Entry, Failure, Turn, Usage, digest, is_sim
+from pm_agents.eventlog.runs.entries import FREE, Decision, Entry, Failure, Turn, digest, is_sim
 from pm_agents.eventlog.runs.journal import Journal
 from pm_agents.eventlog.runs.read import journal_table
 from pm_agents.mining.discovery import discover_table
-from pm_agents.mining.findings import counted
-from pm_agents.mining.sentences import dollars
 from pm_agents.report.graph import to_dot
 from pm_agents.report.network import networks
 from pm_agents.roles import COMPLETE, MARKERS, START
@@ -45,7 +43,7 @@ def exchange_view(exchange: Exchange) -> dict[str, Any]:
 def spent(exchanges: Sequence[Exchange]) -> str:
     """What the server reported for the team and the judge together."""
     judging = [verdict.usage for past in exchanges for verdict in past.verdicts]
-    return " · ".join(_figures(sum([past.conversation.usage for past in exchanges] + judging, FREE)))
+    return " · ".join(sum([past.conversation.usage for past in exchanges] + judging, FREE).figures())
 
 
 def network_key(exchanges: Sequence[Exchange]) -> str:
@@ -106,7 +104,7 @@ def _item(entry: Entry) -> dict[str, Any]:
         remark = " · ".join(
             [
                 entry.model,
-                *_figures(entry.usage)[entry.usage.calls == 1 :],
+                *entry.usage.figures()[entry.usage.calls == 1 :],
                 *["cut off at the token limit"] * entry.truncated,
             ]
         )
@@ -129,9 +127,3 @@ def _item(entry: Entry) -> dict[str, Any]:
         )
         return {"kind": "decision", "title": f"Selector → {picked}", "remark": remark, "text": entry.text}
     return {"kind": "decision", "title": "Selector asked again", "remark": entry.problem, "text": entry.text}
-
-
-def _figures(usage: Usage) -> list[str]:
-    parts = [counted(usage.calls, "call")]
-    parts += [] if usage.tokens is None else [counted(usage.tokens, "token")]
-    return parts + ([] if usage.cost is None else [dollars(usage.cost)])

@@ -4,6 +4,7 @@ import hashlib
 from dataclasses import dataclass
 
 from pm_agents.records import Record
+from pm_agents.wording import counted, dollars
 
 Steps = tuple[tuple[str, ...], ...]
 """Who speaks in a round. Steps follow one another, the roles of one step speak at once, and no steps means FINAL."""
@@ -45,6 +46,12 @@ class Usage(Record):
     @property
     def tokens(self) -> int | None:
         return self.output_tokens if self.input_tokens is None else self.input_tokens + (self.output_tokens or 0)
+
+    def figures(self) -> list[str]:
+        """Calls, tokens and cost in words, leaving out what the server did not report."""
+        parts = [counted(self.calls, "call")]
+        parts += [] if self.tokens is None else [counted(self.tokens, "token")]
+        return parts + ([] if self.cost is None else [dollars(self.cost)])
 
 
 FREE = Usage()

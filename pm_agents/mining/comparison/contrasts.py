@@ -13,7 +13,7 @@ from pm_agents.eventlog import columns as c
 from pm_agents.mining.comparison.findings import findings_of
 from pm_agents.mining.comparison.paired import holm, paired
 from pm_agents.mining.comparison.profile import SPENDING, Profile
-from pm_agents.mining.comparison.results import CategoryDifference, Comparison, Contrast, Spending, Split
+from pm_agents.mining.comparison.results import CategoryDifference, Comparison, Contrast, MeanSpending, Split
 from pm_agents.mining.comparison.routing import compare_routing
 from pm_agents.mining.findings import Finding
 
@@ -82,7 +82,7 @@ def _contrast(baseline: Profile, other: Profile, config: Config | None) -> Contr
             CategoryDifference(**part.figures(), category=name, p_adjusted=p)
             for (name, part), p in zip(by_category.items(), adjusted, strict=True)
         ],
-        spending=Spending(**(after[SPENDING] - before[SPENDING]).mean().to_dict()),
+        spending=MeanSpending(**(after[SPENDING] - before[SPENDING]).mean().to_dict()),
         split=_split(baseline, other, scored, config) if len(scored) else None,
         routing=compare_routing(baseline, other, shared),
     )

@@ -3,9 +3,11 @@
 import math
 from collections.abc import Iterator
 
-from pm_agents.mining.comparison.paired import LEVEL, Paired
+from pm_agents.mining.comparison.paired import Paired
 from pm_agents.mining.comparison.results import Contrast, RunSummary
-from pm_agents.mining.findings import Finding, counted
+from pm_agents.mining.findings import Finding
+from pm_agents.mining.intervals import LEVEL
+from pm_agents.wording import counted, listed, with_interval
 
 _NAMED = 8
 
@@ -26,9 +28,8 @@ def p_text(p: float) -> str:
     return "-" if math.isnan(p) else "<0.001" if p < 0.001 else f"{p:.3f}"
 
 
-def with_interval(figures: Paired) -> str:
-    interval = f" (95% interval {figures.low:+.2f} to {figures.high:+.2f})" if figures.pairs > 1 else ""
-    return f"{figures.difference:+.2f}{interval}"
+def _difference(figures: Paired) -> str:
+    return with_interval(figures.difference, figures.low, figures.high)
 
 
 def _score(contrast: Contrast, *, corrected: bool) -> Finding:
@@ -40,7 +41,7 @@ def _score(contrast: Contrast, *, corrected: bool) -> Finding:
             "Score a run with `pm-agents judge`.",
         )
     figures = (
-        f"{with_interval(contrast)} on {counted(contrast.pairs, 'question')}, "
+        f"{_difference(contrast)} on {counted(contrast.pairs, 'question')}, "
         f"{'corrected ' * corrected}p {p_text(contrast.p_adjusted)}"
     )
     if contrast.p_adjusted < LEVEL:
@@ -59,8 +60,8 @@ def _details(contrast: Contrast) -> Iterator[Finding]:
             text = f"{split.run} used a cut handoff on every question."
         else:
             text = (
-                f"{prefix} {with_interval(split.used)} on the {counted(split.used.pairs, 'question')} where "
-                f"{split.run} had used a cut handoff, and {with_interval(split.rest)} on the other "
+                f"{prefix} {_difference(split.used)} on the {counted(split.used.pairs, 'question')} where "
+                f"{split.run} had used a cut handoff, and {_difference(split.rest)} on the other "
                 f"{split.rest.pairs:,}."
             )
             if abs(split.rest.difference) > split.used.difference * math.copysign(1, contrast.difference):
@@ -70,18 +71,20 @@ def _details(contrast: Contrast) -> Iterator[Finding]:
         if part.p_adjusted < LEVEL <= contrast.p_adjusted:
             yield Finding(
                 "category",
-                f"In {part.category}, {contrast.other} minus {contrast.baseline} is {with_interval(part)}, "
+                f"In {part.category}, {contrast.other} minus {contrast.baseline} is {_difference(part)}, "
                 f"p {p_text(part.p_adjusted)} after correction for the categories.",
             )
     for run, questions in contrast.unpaired.items():
         if questions:
             lacking = contrast.other if run == contrast.baseline else contrast.baseline
-            yield Finding("unpaired", f"Left out, because {run} has them and {lacking} does not: {_listed(questions)}.")
+            yield Finding(
+                "unpaired", f"Left out, because {run} has them and {lacking} does not: {listed(questions, _NAMED)}."
+            )
     if contrast.unscored and contrast.pairs:
         yield Finding(
             "unscored",
             f"Left out, because {contrast.baseline} or {contrast.other} has no final score: "
-            f"{_listed(contrast.unscored)}.",
+            f"{listed(contrast.unscored, _NAMED)}.",
         )
 
 
@@ -104,8 +107,3 @@ def _routing(contrast: Contrast) -> Finding:
         f"The routing differs (p {p_text(routing.p)}): {routing.turns.difference:+.1f} turns per conversation, and "
         f"{top} goes from {top.baseline:.2f} to {top.other:.2f} uses per conversation.",
     )
-
-
-def _listed(questions: list[str]) -> str:
-    more = len(questions) - _NAMED
-    return ", ".join(questions[:_NAMED]) + f" and {more:,} more (see --json)" * (more > 0)

@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from pm_agents.mining.intervals import POWER, mean_interval, standard_error
 from pm_agents.records import Record
 
-LEVEL = 0.05
-POWER = 0.8
 PERMUTATIONS = 2**15
 _MAX_UNITS = 1024
 _TIE = 1e-9  # Averages of equal scores can differ in the last bit.
@@ -41,23 +40,12 @@ class Paired(Record):
         return {item.name: getattr(self, item.name) for item in fields(Paired)}
 
 
-def mean_interval(values: np.ndarray) -> tuple[float, float, float]:
-    """The mean and the ends of its 95% t interval."""
-    mean = float(values.mean()) if len(values) else math.nan
-    half = float(special.stdtrit(len(values) - 1, 1 - LEVEL / 2)) * _standard_error(values)
-    return mean, mean - half, mean + half
-
-
-def _standard_error(values: np.ndarray) -> float:
-    return float(values.std(ddof=1)) / math.sqrt(len(values)) if len(values) > 1 else math.nan
-
-
 def paired(differences: np.ndarray) -> Paired:
     count = len(differences)
     decided = differences[np.abs(differences) > _TIE]
     wins = int((decided > 0).sum())
     mean, low, high = mean_interval(differences)
-    error = _standard_error(differences)
+    error = standard_error(differences)
     if count > 1 and error < _TIE:
         p_normal = 0.0 if len(decided) else 1.0
     else:

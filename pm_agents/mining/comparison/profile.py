@@ -10,8 +10,8 @@ from pm_agents.eventlog import columns as c
 from pm_agents.eventlog.scale import Scale, final_scale, infer_scale
 from pm_agents.eventlog.table import is_simulated
 from pm_agents.mining.coded import CodedRun
-from pm_agents.mining.comparison.paired import mean_interval
-from pm_agents.mining.comparison.results import RunSummary, Spending
+from pm_agents.mining.comparison.results import MeanSpending, RunSummary
+from pm_agents.mining.intervals import mean_interval
 from pm_agents.mining.trend import calls_per_row
 from pm_agents.roles import MARKERS, Handoff
 
@@ -73,7 +73,7 @@ def profile(table: pd.DataFrame, config: Config | None = None, config_name: str 
         low=low,
         high=high,
         categories=questions.groupby("category")["score"].mean().to_dict(),
-        spending=Spending(**by_case[SPENDING].mean().to_dict()),
+        spending=MeanSpending(**by_case[SPENDING].mean().to_dict()),
         calls_recorded=recorded,
         density=len(handoffs) / (len(roles) * (len(roles) - 1)) if len(roles) > 1 else 0.0,
         turns=float(by_case["turns"].mean()),

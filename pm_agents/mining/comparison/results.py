@@ -10,7 +10,7 @@ from pm_agents.roles import Handoff
 
 
 @dataclass(frozen=True)
-class Spending(Record):
+class MeanSpending(Record):
     """Per conversation, the selector included and the judge left out. NaN where the log does not say."""
 
     calls: float
@@ -36,7 +36,7 @@ class RunSummary(Record):
     high: float
     """The mean final score over questions, and its 95% interval."""
     categories: dict[str, float]
-    spending: Spending
+    spending: MeanSpending
     calls_recorded: bool
     """False where calls are estimated from the turns."""
     density: float
@@ -97,7 +97,7 @@ class Contrast(Paired):
     unscored: list[str]
     """Shared questions that lack a final score in either run."""
     categories: list[CategoryDifference]
-    spending: Spending
+    spending: MeanSpending
     split: Split | None
     routing: Routing
 

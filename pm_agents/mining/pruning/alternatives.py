@@ -3,6 +3,7 @@
 import numpy as np
 from scipy.special import stdtrit
 
+from pm_agents.mining.intervals import QUANTILE
 from pm_agents.mining.pruning.effects import Effects
 from pm_agents.mining.pruning.turns import Turns
 
@@ -29,4 +30,4 @@ def _difference(own: np.ndarray, others: np.ndarray, effects: Effects) -> tuple[
         both = (own[0] > 0) & (others[0] > 0.5)
         difference = np.where(both, own[1] / own[0] - others[1] / others[0], np.nan)
         se = np.sqrt(effects.fit.metric.noise.error[0] * effects.inflation * (1 / own[0] + 1 / others[0]))
-    return difference, stdtrit(effects.freedom, 0.975) * se
+    return difference, stdtrit(effects.freedom, QUANTILE) * se

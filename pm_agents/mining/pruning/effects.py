@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import ndtri, stdtr, stdtrit
 
+from pm_agents.mining.intervals import QUANTILE
 from pm_agents.mining.pruning.designs import Design
 from pm_agents.mining.pruning.regression import Fit, Metric, Noise, Terms
 
@@ -91,7 +92,7 @@ def estimate_effects(design: Design, targets: np.ndarray) -> Effects:
     adjusted = errors + design.base.on_rows[:, roles] @ fit.coefficients[roles]
     adjusted += design.handoffs[0].on_rows[:, included] @ effect[included]
     adjusted = np.append(adjusted, np.nan)[design.row_of]
-    return Effects(effect, se, stdtrit(freedom, 0.975) * se, p, inflation, freedom, adjusted, fit)
+    return Effects(effect, se, stdtrit(freedom, QUANTILE) * se, p, inflation, freedom, adjusted, fit)
 
 
 def _with_role_spread(terms: Terms, fit: Fit, count: int) -> Terms:

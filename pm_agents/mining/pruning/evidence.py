@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import expit, ndtri
 
 from pm_agents.eventlog.scale import Scale
-from pm_agents.mining.paired import Estimate
+from pm_agents.mining.intervals import POWER, Effect
 from pm_agents.mining.pruning import alternatives
 from pm_agents.mining.pruning.designs import final_answer_design, next_turn_design
 from pm_agents.mining.pruning.effects import Effects, discoveries, estimate_effects, thresholds
@@ -62,9 +62,9 @@ def weigh(turns: Turns, forbidden: np.ndarray, rules: Rules, scale: Scale) -> Ev
     counts, means = np.bincount(turns.used, minlength=size), scale.low + unit * turns.plain_means()
     choices = np.bincount(turns.source, counts * ~forbidden, len(turns.roles))[turns.source] - counts * ~forbidden
 
-    def estimate(values: np.ndarray, margins: np.ndarray, i: int, unit: float) -> Estimate | None:
+    def estimate(values: np.ndarray, margins: np.ndarray, i: int, unit: float) -> Effect | None:
         value, margin = unit * float(values[i]), unit * float(margins[i])
-        return None if np.isnan(value) else Estimate(value, value - margin, value + margin)
+        return None if np.isnan(value) else Effect(value, value - margin, value + margin)
 
     final_unit = turns.final_scale.points(1)
     shown = np.where(estimable & (effects.se < 9), effects.effect, np.nan)
@@ -121,7 +121,7 @@ def _more_questions(
 ) -> np.ndarray:
     # The worst-looking of many estimates overstates its harm, so no more than the typical harm is counted on.
     harm = np.clip(-effects.effect, least, max(least, _TYPICAL_HARM))
-    needed = -ndtri(thresholds(max(tests, 10), rules.fdr)[0]) + ndtri(0.8)
+    needed = -ndtri(thresholds(max(tests, 10), rules.fdr)[0]) + ndtri(POWER)
     growth = np.maximum((needed * effects.se / harm) ** 2, rules.min_conversations / np.maximum(conversations, 1))
     more = np.maximum(questions * (growth - 1), 10)
     step = np.maximum(10 ** (np.floor(np.log10(more)) - 1), 10)

@@ -6,7 +6,7 @@ from pathlib import Path
 from pm_agents.config import Config
 from pm_agents.eventlog.scale import Scale
 from pm_agents.mining.findings import Finding
-from pm_agents.mining.paired import Estimate
+from pm_agents.mining.intervals import Effect
 from pm_agents.records import PYTHON_ONLY, Record
 from pm_agents.roles import Handoff
 
@@ -22,9 +22,9 @@ class Alternatives(Record):
     """How the sender's other choices fared, after accounting for question and position but not for the receiver."""
 
     count: int
-    next_turn: Estimate | None
+    next_turn: Effect | None
     """This handoff minus the sender's other allowed handoffs."""
-    final_answer: Estimate | None
+    final_answer: Effect | None
     """Conversations with this handoff minus the others in which the sender spoke, finishing included."""
 
 
@@ -46,7 +46,7 @@ class Candidate(Record):
     """One-sided, for harm, before the correction for testing many handoffs."""
     more_questions: int | None = None
     """For a suspect: about how many more questions would give an 80% chance to prove harm of the size seen."""
-    final: Estimate | None = None
+    final: Effect | None = None
     """The adjusted difference in final score that goes with the handoff."""
     final_se: float | None = None
     alternatives: Alternatives | None = None

@@ -12,7 +12,7 @@ from pm_agents.eventlog import columns as c
 from pm_agents.eventlog.scale import Scale, infer_scale, refuse_stray_scores
 from pm_agents.eventlog.table import is_simulated
 from pm_agents.mining.findings import Finding
-from pm_agents.mining.paired import grouped_mean
+from pm_agents.mining.intervals import grouped_mean
 from pm_agents.mining.pruning import sentences
 from pm_agents.mining.pruning.evidence import weigh
 from pm_agents.mining.pruning.proposal import Proposal

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pm_agents.mining.findings import Finding, counted
-from pm_agents.mining.paired import Estimate
+from pm_agents.mining.findings import Finding
+from pm_agents.mining.intervals import Effect
 from pm_agents.mining.pruning.results import NOT_ESTIMABLE, WEAK, Candidate, RoleEffect
 from pm_agents.mining.pruning.rules import Rules
 from pm_agents.mining.pruning.turns import Turns
 from pm_agents.roles import Handoff
+from pm_agents.wording import counted
 
 _MOST_NAMED = 8
 
@@ -24,7 +25,7 @@ NO_SCORES = Finding(
 def _interval(item: Candidate | RoleEffect) -> str:
     if item.effect is None or item.low is None or item.high is None:
         return "no estimate"
-    return str(Estimate(item.effect, item.low, item.high))
+    return str(Effect(item.effect, item.low, item.high))
 
 
 def about_handoffs(

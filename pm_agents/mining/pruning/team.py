@@ -4,12 +4,13 @@ import numpy as np
 from scipy.special import stdtr, stdtrit
 
 from pm_agents.eventlog.scale import Scale
-from pm_agents.mining.findings import Finding, counted
-from pm_agents.mining.paired import grouped_mean
+from pm_agents.mining.findings import Finding
+from pm_agents.mining.intervals import QUANTILE, grouped_mean
 from pm_agents.mining.pruning.effects import Effects, discoveries
 from pm_agents.mining.pruning.results import RoleEffect
 from pm_agents.mining.pruning.rules import Rules
 from pm_agents.mining.pruning.turns import CONTRIBUTION, Turns
+from pm_agents.wording import counted
 
 
 def weak_roles(turns: Turns, effects: Effects, rules: Rules, scale: Scale) -> list[RoleEffect]:
@@ -28,7 +29,7 @@ def weak_roles(turns: Turns, effects: Effects, rules: Rules, scale: Scale) -> li
     weak = discoveries(stdtr(effects.freedom, effect / se), eligible, rules.fdr / 2) & (
         effect <= -rules.min_points(scale)
     )
-    margin = stdtrit(effects.freedom, 0.975) * se
+    margin = stdtrit(effects.freedom, QUANTILE) * se
     spoken = np.bincount(turns.role[turns.kind == CONTRIBUTION], minlength=count)
     return [
         RoleEffect(turns.roles[i], int(spoken[i]), *(scale.points(effect[i] + side * margin[i]) for side in (0, -1, 1)))

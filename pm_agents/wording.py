@@ -1,0 +1,45 @@
+"""Figures and lists as they stand in a sentence or a table."""
+
+import math
+from collections.abc import Iterable
+
+
+def counted(count: int, noun: str) -> str:
+    """`1 call`, `1,200 calls`."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(items: Iterable[str], most: int = 5) -> str:
+    """`a, b and c`, or `a, b and 7 more`."""
+    words = list(items)
+    if len(words) > most + 1:
+        words = [*words[:most], f"{len(words) - most:,} more"]
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def number(value: float | None, spec: str = ".2f") -> str:
+    """A formatted number, or a dash for a missing one."""
+    return "-" if value is None or math.isnan(value) else format(value, spec)
+
+
+def duration(seconds: float) -> str:
+    """`3.2 s`, `14 min`, `2.5 days`."""
+    for unit, size in (("days", 86_400), ("h", 3_600), ("min", 60), ("s", 1), ("ms", 0.001)):
+        if seconds >= (2 * size if size > 1 else size):
+            return f"{seconds / size:,.{1 if seconds < 10 * size else 0}f} {unit}"
+    return "0 s" if seconds == 0 else "<1 ms"
+
+
+def dollars(amount: float) -> str:
+    return f"${amount:,.2f}" if amount >= 0.1 or amount == 0 else f"${amount:.{4 if amount >= 0.001 else 6}f}"
+
+
+def interval_text(low: float | None, high: float | None, spec: str = "+.2f") -> str:
+    """`-0.20 to +0.40`, or a dash for a missing interval."""
+    return "-" if low is None or math.isnan(low) else f"{low:{spec}} to {high:{spec}}"
+
+
+def with_interval(value: float | None, low: float | None, high: float | None, spec: str = "+.2f") -> str:
+    """A figure, followed by its 95% interval if it has one."""
+    known = low is not None and math.isfinite(low)
+    return f"{value:{spec}}" + (f" (95% interval {interval_text(low, high, spec)})" if known else "")
