@@ -1,17 +1,16 @@
 """Columns of values as people and other tools write them, turned into text, numbers, flags and times."""
 
-import unicodedata
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from pm_agents.errors import PmAgentsError, did_you_mean
-from pm_agents.files import well_formed
+from pm_agents.files import name_key, well_formed
 
 UTC_TIME = "datetime64[us, UTC]"
 
@@ -33,11 +32,6 @@ _DAY_AND_MONTH = r"^(?P<first>[0-9]{1,2})(?P<mark>[./-]) ?(?P<second>[0-9]{1,2})
 _SPREADSHEET_DAYS = (25_569, 73_051)  # 1970 to 2100, counted from 30 December 1899.
 
 
-def name_key(name: object) -> str:
-    """What is left of a column name without case, spaces and punctuation: `Case ID` and `case_id` share one key."""
-    return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", str(name)).casefold()))
-
-
 @dataclass(frozen=True)
 class Cells:
     """A frame whose values may still be text. A value that cannot be read is an error that names its place."""
@@ -52,6 +46,11 @@ class Cells:
 
     def where(self, row: int) -> str:
         return f"{self.place}: {self.locate(row)}"
+
+    def records(self) -> Iterator[tuple[object, list[Any]]]:
+        """Each row's place, to show in a message, and its values, with None for an empty cell."""
+        for row, values in zip(self.frame.index, self.frame.to_numpy(object, na_value=None).tolist(), strict=True):
+            yield _Place(self, row), values
 
     def find(self, *names: str) -> str | None:
         """The column that goes by the first of `names` to match, in any case and spacing."""
@@ -199,6 +198,17 @@ class Cells:
         written = pd.array([f"{y:04}-{m:02}-{d:02}" for y, m, d in zip(year, month, day, strict=True)], dtype="str")
         clock = values.str.replace(f"{_DAY_AND_MONTH},?", "", regex=True)
         return (pd.Series(written.take(codes, allow_fill=True), values.index) + clock).fillna(values)
+
+
+@dataclass(frozen=True)
+class _Place:
+    """Finding a row's line means reading the file again, so that waits until a message needs it."""
+
+    cells: Cells
+    row: int
+
+    def __str__(self) -> str:
+        return self.cells.where(self.row)
 
 
 def unique_names(names: Iterable[str], pattern: str = "{} ({})") -> list[str]:

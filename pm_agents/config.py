@@ -19,7 +19,7 @@ from pydantic import (
 )
 
 from pm_agents.errors import ConfigError, did_you_mean
-from pm_agents.files import PathLike, as_path, bundled, parse_json, read_text
+from pm_agents.files import PathLike, as_path, bundled, name_key, parse_json, read_text
 from pm_agents.roles import COMPLETE, RESERVED, START, Handoff
 
 MAX_CONFIG_BYTES = 16 * 2**20
@@ -31,7 +31,7 @@ def _parse_handoff(item: Any) -> Handoff:
     if isinstance(item, Handoff):
         return item
     if isinstance(item, Mapping):
-        ends = {_letters(str(key)): value for key, value in item.items()}
+        ends = {name_key(key): value for key, value in item.items()}
         item = [ends.get("from", ends.get("source")), ends.get("to", ends.get("target"))]
     if not (isinstance(item, list | tuple) and len(item) == 2 and all(isinstance(end, str) for end in item)):
         raise ValueError('write a handoff as {"from": "a", "to": "b"} or ["a", "b"]')
@@ -55,12 +55,8 @@ class _Section(BaseModel):
         """Read `Excluded Handoffs` and `excludedHandoffs` as the field, since ignoring them would drop a rule."""
         if not isinstance(data, Mapping):
             return data
-        fields = {_letters(name): name for name in cls.model_fields if name not in data}
-        return {fields.get(_letters(str(key)), key): value for key, value in data.items()}
-
-
-def _letters(key: str) -> str:
-    return "".join(filter(str.isalpha, key.lower()))
+        fields = {name_key(name): name for name in cls.model_fields if name not in data}
+        return {fields.get(name_key(key), key): value for key, value in data.items()}
 
 
 class Agent(_Section):

@@ -2,11 +2,14 @@
 
 import json
 import os
+import re
 import shutil
+import unicodedata
 import uuid
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +17,7 @@ from pm_agents.errors import PmAgentsError
 
 PathLike = str | os.PathLike[str]
 
+_DOCUMENT_START = re.compile(r"[^\s,\ufeff]")
 _SLIPS = {
     **dict.fromkeys("/#", "remove the comment"),
     **dict.fromkeys("'\u201c\u201d\u201e", 'use straight double quotes: "'),
@@ -37,6 +41,12 @@ def decode(data: bytes) -> str:
 def well_formed(text: str) -> str:
     """Half of a surrogate pair, which JSON can carry and no file can, becomes U+FFFD."""
     return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+@lru_cache(maxsize=2**12, typed=True)
+def name_key(name: object) -> str:
+    """A column's or a key's name without case, spaces and punctuation: `Case ID` and `case_id` share one."""
+    return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", str(name)).casefold()))
 
 
 def read_text(path: Path, *, max_bytes: int, error: type[PmAgentsError] = PmAgentsError) -> str:
@@ -69,6 +79,26 @@ def parse_json(
         raise error(f"{place}: line {cause.lineno}, column {cause.colno}: not valid JSON ({_slip(cause)}).") from cause
     except (RecursionError, ValueError) as cause:
         raise error(f"{place}: the JSON is nested too deeply, or holds a number that is too long.") from cause
+
+
+def parse_json_lines(text: str, place: PathLike, *, error: type[PmAgentsError]) -> Iterator[tuple[int, Any]]:
+    """Each JSON document with the line on which it starts. One may span lines, and a comma may follow it."""
+    decoder, line, counted, end = json.JSONDecoder(), 1, 0, 0
+    while found := _DOCUMENT_START.search(text, end):
+        start = found.start()
+        line, counted = line + text.count("\n", counted, start), start
+        try:
+            value, end = decoder.raw_decode(text, start)
+            if "\\ud" in text[start:end].lower():
+                value = json.loads(well_formed(json.dumps(value, ensure_ascii=False)))
+        except json.JSONDecodeError as cause:
+            # An object that is never closed is only noticed on a later line.
+            detail = f"column {cause.colno}: {_slip(cause)}"
+            detail += f", in the record that starts on line {line}" * (cause.lineno > line)
+            raise error(f"{place}: line {cause.lineno}: not valid JSON ({detail}).") from cause
+        except (RecursionError, ValueError) as cause:
+            raise error(f"{place}: line {line}: nested too deeply, or a number is too long.") from cause
+        yield line, value
 
 
 def _slip(cause: json.JSONDecodeError) -> str:

@@ -6,19 +6,16 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pm_agents.conversation.images import IMAGE_ENDINGS, read_image
 from pm_agents.errors import PmAgentsError, did_you_mean
 from pm_agents.eventlog.questions import category_key, category_of, folded, text_id, tidy
 from pm_agents.eventlog.runs.entries import Question
-from pm_agents.files import PathLike, as_path, parse_json, read_text
+from pm_agents.files import PathLike, as_path, name_key, parse_json, parse_json_lines, read_text
 from pm_agents.wording import listed
-
-if TYPE_CHECKING:
-    from pm_agents.cells import Cells
 
 MAX_QUESTION_BYTES, MAX_FILE_BYTES = 16 * 2**20, 2**30
 IMAGE_TASK = "Describe what this image shows, fully and precisely."
@@ -35,17 +32,6 @@ _FIELDS = {
 }
 _Row = tuple[object, Mapping[str, Any]]
 """Where a question stands, and its fields."""
-
-
-@dataclass
-class _Line:
-    """A row's place in a sheet, which takes a scan to find and is needed only for an error."""
-
-    cells: "Cells"
-    row: int
-
-    def __str__(self) -> str:
-        return self.cells.where(self.row)
 
 
 class QuestionError(PmAgentsError):
@@ -153,9 +139,9 @@ def _sheet_rows(path: Path) -> Iterator[_Row]:
     names = [name for spellings in _FIELDS.values() for name in spellings]
     cells = read_sheet(path, expect=names, max_bytes=MAX_FILE_BYTES, error=QuestionError)
     cells.require(*_FIELDS["text"])
-    frame = cells.frame.astype(object).where(cells.frame.notna(), None)
-    for index, row in zip(frame.index, frame.to_dict("records"), strict=True):
-        yield _Line(cells, index), row
+    keys = list(cells.frame.columns)
+    for place, values in cells.records():
+        yield place, dict(zip(keys, values, strict=True))
 
 
 def _json_rows(path: Path) -> Iterator[_Row]:
@@ -166,23 +152,15 @@ def _json_rows(path: Path) -> Iterator[_Row]:
         for number, item in enumerate(items if isinstance(items, list) else [items], 1):
             yield f"{path}: item {number}", item
         return
-    decoder, line, end = json.JSONDecoder(), 1, 0
-    while found := re.compile(r"\S").search(text, end):
-        line += text.count("\n", end, found.start())
-        try:
-            item, end = decoder.raw_decode(text, found.start())
-        except (ValueError, RecursionError) as cause:
-            reason = getattr(cause, "msg", "nested too deeply, or a number that is too long")
-            raise QuestionError(f"{path}: line {line}: not valid JSON ({reason}).") from cause
+    for line, item in parse_json_lines(text, path, error=QuestionError):
         yield f"{path}: line {line}", item
-        line += text.count("\n", found.start(), end)
 
 
 def _question(where: object, row: Any, folder: Path) -> Question:
     row = {"question": row} if isinstance(row, str) else row
     if not isinstance(row, Mapping):
         raise QuestionError(f'{where}: write a question as {{"question": "..."}}.')
-    given = {re.sub(r"[\W_]", "", str(key)).casefold(): value for key, value in row.items() if value not in (None, "")}
+    given = {name_key(key): value for key, value in row.items() if value not in (None, "")}
     fields = {field: next((given[name] for name in names if name in given), None) for field, names in _FIELDS.items()}
     files = fields["images"] if isinstance(fields["images"], list) else filter(None, [fields["images"]])
     images = tuple(read_image(folder / str(file).strip().replace("\\", "/")) for file in files)

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from pm_agents.cells import Cells, name_key, unique_names
+from pm_agents.cells import Cells, unique_names
 from pm_agents.errors import LogError, did_you_mean
 from pm_agents.eventlog import columns as c
 from pm_agents.eventlog.lifecycle import INSTANCE, LIFECYCLE, completed_turns
@@ -17,6 +17,7 @@ from pm_agents.eventlog.options import ReadOptions
 from pm_agents.eventlog.order import changes
 from pm_agents.eventlog.questions import text_id, tidy
 from pm_agents.eventlog.table import build_table
+from pm_agents.files import name_key
 from pm_agents.roles import COMPLETE, START
 
 log = logging.getLogger("pm_agents")

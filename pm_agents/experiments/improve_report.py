@@ -2,8 +2,8 @@
 
 from pm_agents.config import Config
 from pm_agents.experiments.improve_results import Improvement
-from pm_agents.report.compare_tables import Sheet
 from pm_agents.report.page import render_page
+from pm_agents.report.sheet import Sheet
 from pm_agents.wording import interval_text, number
 
 

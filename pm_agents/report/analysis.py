@@ -94,7 +94,7 @@ def _figures_and_tables(discovery: Discovery, reports: Sequence[RunReport]) -> F
 
 def _latex(table: Table, subject: str) -> str:
     cut = f"; the first {len(table.rows):,} of {table.total:,}" if table.total > len(table.rows) else ""
-    table = table.for_print()
+    table = table.without(*table.details)
     return latex.table(f"{table.title}{subject}{cut}.", table.header, table.rows, left=table.left)
 
 

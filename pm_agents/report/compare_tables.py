@@ -1,29 +1,13 @@
 """The tables of a comparison, once for the terminal, the page and LaTeX."""
 
-from dataclasses import dataclass
-
 from pm_agents.mining.comparison.findings import p_text
 from pm_agents.mining.comparison.paired import Paired
 from pm_agents.mining.comparison.results import Comparison, Contrast, RunSummary
+from pm_agents.report.sheet import Sheet
 from pm_agents.wording import interval_text, number
 
 _MOST_ROWS = 25
 _FIGURES = ["Pairs", "Difference", "95% interval", "Win/loss/tie", "p"]
-
-
-@dataclass(frozen=True)
-class Sheet:
-    title: str
-    header: list[str]
-    rows: list[list[str]]
-    left: int = 1
-    """How many columns hold text."""
-
-    def without(self, *names: str) -> "Sheet":
-        """Without these columns of figures."""
-        kept = [index for index, name in enumerate(self.header) if index < self.left or name not in names]
-        header, *rows = ([row[index] for index in kept] for row in [self.header, *self.rows])
-        return Sheet(self.title, header, rows, self.left)
 
 
 def run_sheet(comparison: Comparison) -> Sheet:
@@ -53,7 +37,7 @@ def run_sheet(comparison: Comparison) -> Sheet:
         for run in comparison.runs
     ]
     estimated = " (~ estimated)" * any(not run.calls_recorded for run in comparison.runs)
-    return _without_blank_columns(Sheet(f"Runs, with turns and spending per conversation{estimated}", header, rows))
+    return Sheet(f"Runs, with turns and spending per conversation{estimated}", header, rows).without_blank_columns()
 
 
 def contrast_sheet(comparison: Comparison) -> Sheet:
@@ -73,9 +57,9 @@ def contrast_sheet(comparison: Comparison) -> Sheet:
     ]
     title = "Final scores, paired by question"
     if len({contrast.baseline for contrast in comparison.contrasts}) > 1:
-        return _without_blank_columns(Sheet(title, header, rows, left=2))
+        return Sheet(title, header, rows, left=2).without_blank_columns()
     header, *rows = ([row[0], *row[2:]] for row in [header, *rows])
-    return _without_blank_columns(Sheet(f"{title}, minus {comparison.contrasts[0].baseline}", header, rows))
+    return Sheet(f"{title}, minus {comparison.contrasts[0].baseline}", header, rows).without_blank_columns()
 
 
 def matrix_sheet(comparison: Comparison) -> Sheet:
@@ -137,7 +121,3 @@ def _figures(figures: Paired) -> list[str]:
         f"{figures.wins}/{figures.losses}/{figures.ties}",
         p_text(figures.p),
     ]
-
-
-def _without_blank_columns(sheet: Sheet) -> Sheet:
-    return sheet.without(*(name for name, *cells in zip(sheet.header, *sheet.rows, strict=True) if set(cells) == {"-"}))

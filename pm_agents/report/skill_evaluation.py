@@ -7,15 +7,14 @@ from pathlib import Path
 from pm_agents.report import latex
 from pm_agents.report.colors import NO_VALUE, RAMP
 from pm_agents.report.folder import write_folder
+from pm_agents.report.sheet import Sheet
 from pm_agents.skills.evaluation import Evaluation, Sensitivity
 from pm_agents.wording import number
 
-Table = tuple[str, Sequence[str], list[list[str]]]
 
-
-def tables(result: Evaluation) -> dict[str, Table]:
-    """By file name: title, header and rows."""
-    found: dict[str, Table] = {}
+def tables(result: Evaluation) -> dict[str, Sheet]:
+    """By file name."""
+    found: dict[str, Sheet] = {}
     note = " (simulated data)" * result.simulated
     if quality := result.plan_quality:
         spreads = {
@@ -25,13 +24,13 @@ def tables(result: Evaluation) -> dict[str, Table]:
             "Replay fitness per plan": quality.replay_fitness,
             "Alignment fitness per plan": quality.alignment_fitness,
         }
-        found["plans"] = (
+        found["plans"] = Sheet(
             f"{quality.plans:,} plans of {quality.skills:,} skills, against the {quality.against}{note}",
             ["", "Mean", "SD", "Min", "Median", "Max"],
             [[name, *map(number, (s.mean, s.sd, s.min, s.median, s.max))] for name, s in spreads.items()],
         )
     if result.retrieval:
-        found["retrieval"] = (
+        found["retrieval"] = Sheet(
             f"Retrieval among {result.skills:,} skills, with ties broken at random{note}",
             ["Method", "Queries", "Top-1", "F1", "MRR"],
             [[r.method, f"{r.queries:,}", *(f"{x:.3f}" for x in (r.top1, r.f1, r.mrr))] for r in result.retrieval],
@@ -43,8 +42,9 @@ def write_evaluation(result: Evaluation, folder: Path, inputs: Sequence[Path]) -
     from pm_agents.sheets import csv_text
 
     files: dict[str, str | bytes] = {}
-    for name, (title, header, rows) in tables(result).items():
-        files |= {f"{name}.csv": csv_text(header, rows), f"{name}.tex": latex.table(title, header, rows)}
+    for name, sheet in tables(result).items():
+        files[f"{name}.csv"] = csv_text(sheet.header, sheet.rows)
+        files[f"{name}.tex"] = latex.table(sheet.title, sheet.header, sheet.rows)
     if result.sensitivity:
         cells = [cell.to_dict() for cell in result.sensitivity]
         files["sensitivity.csv"] = csv_text(list(cells[0]), [list(cell.values()) for cell in cells])

@@ -85,9 +85,9 @@ def print_plan(planned: Planned) -> None:
 
 def print_evaluation(result: Evaluation) -> None:
     out = console()
-    for title, header, rows in tables(result).values():
-        out.print(text(title, "bold"))
-        out.print(table("", header, rows))
+    for sheet in tables(result).values():
+        out.print(text(sheet.title, "bold"))
+        out.print(table("", sheet.header, sheet.rows))
     if fit := result.plan_quality:
         out.print(f"Plans that fit: {fit.fitting_plans:.0%}. Skills all of whose plans fit: {fit.fitting_skills:.0%}.")
     if exact := result.recovery:

@@ -2,48 +2,34 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from pm_agents.mining.results import Estimate, HandoffStats, NodeStats, RunDiscovery, TurnStats
 from pm_agents.mining.violations import Violation
 from pm_agents.report.conversations import Selection
 from pm_agents.report.network import Kind, Marks
+from pm_agents.report.sheet import Sheet
 from pm_agents.report.text import fitness_text, shortened
 from pm_agents.roles import MARKERS
 from pm_agents.wording import interval_text, number
 
 MAX_ROWS = 1000
 _MAX_COLUMNS = 12
-_BLANK = ("", "-")
 
 Column = tuple[str, Callable[[Any], str]]
 
 
-@dataclass(frozen=True)
-class Table:
+@dataclass(frozen=True, kw_only=True)
+class Table(Sheet):
     name: str
     """The stem of its files."""
-    title: str
-    header: list[str]
-    rows: list[list[str]]
-    left: int
-    """How many columns hold text."""
     total: int
     """How many rows there are in all."""
     selections: Sequence[Selection] = ()
     """What each row stands for in the network."""
     details: Sequence[str] = ()
     """The columns that a printed page has no room for."""
-
-    def for_print(self) -> "Table":
-        return self.keeping([name not in self.details for name in self.header])
-
-    def keeping(self, columns: Sequence[bool]) -> "Table":
-        header, *rows = (
-            [cell for cell, keep in zip(row, columns, strict=True) if keep] for row in (self.header, *self.rows)
-        )
-        return replace(self, header=header, rows=rows, left=sum(columns[: self.left]))
 
 
 def _table(
@@ -52,8 +38,8 @@ def _table(
     """Columns that are blank throughout are left out."""
     columns = [*text, *figures]
     rows = [[cell(item) for _, cell in columns] for item in items[:MAX_ROWS]]
-    table = Table(name, title, [head for head, _ in columns], rows, len(text), more.pop("total", len(items)), **more)
-    return table.keeping([index == 0 or any(row[index] not in _BLANK for row in rows) for index in range(len(columns))])
+    header, total = [head for head, _ in columns], more.pop("total", len(items))
+    return Table(title, header, rows, len(text), name=name, total=total, **more).without_blank_columns()
 
 
 def _figure(head: str, field: str, spec: str = ".2f") -> Column:

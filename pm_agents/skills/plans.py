@@ -9,6 +9,7 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 from pm_agents.errors import PmAgentsError
+from pm_agents.files import name_key
 from pm_agents.records import Record
 
 _NAME_KEYS = ("step", "tool", "name", "task", "activity")
@@ -68,7 +69,7 @@ def fold(name: str) -> str:
 
 
 def by_folded_key(record: Mapping[str, Any]) -> dict[str, Any]:
-    return {fold(str(key)): value for key, value in record.items()}
+    return {name_key(key): value for key, value in record.items()}
 
 
 def parse_plan(value: Any, place: object) -> Plan:

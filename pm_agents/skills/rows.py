@@ -1,18 +1,16 @@
 """Records from JSON Lines, a JSON array or CSV, each with the place to name in an error."""
 
-import json
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pm_agents.files import read_text, well_formed
-from pm_agents.skills.plans import SkillError, by_folded_key, fold
+from pm_agents.files import name_key, parse_json_lines, read_text
+from pm_agents.skills.plans import SkillError, by_folded_key
 
 MAX_FILE_BYTES = 2**30
 
-_BETWEEN = re.compile(r"[\s,\ufeff]*")
 _JSON = re.compile(r"\s*(?:(?:#|//|```).*\s+)*+(\[\s*)?\{|\s*\[\s*\]")
 
 
@@ -25,7 +23,7 @@ class Row:
 
     def get(self, *keys: str) -> Any:
         """The value under the first of `keys` that has one."""
-        return next((value for key in keys if (value := self.fields.get(fold(key))) is not None), None)
+        return next((value for key in keys if (value := self.fields.get(name_key(key))) is not None), None)
 
     def text(self, *keys: str) -> str:
         """The same as text, empty where there is none."""
@@ -62,20 +60,7 @@ def as_rows(records: Iterable[Mapping[str, Any]], what: object) -> list[Row]:
 
 
 def _json_rows(text: str, path: Path) -> Iterator[Row]:
-    decoder, line, counted, end = json.JSONDecoder(), 1, 0, 0
-    while (start := _BETWEEN.match(text, end).end()) < len(text):  # type: ignore[union-attr]
-        line, counted = line + text.count("\n", counted, start), start
-        try:
-            value, end = decoder.raw_decode(text, start)
-            if "\\ud" in text[start:end].lower():
-                value = json.loads(well_formed(json.dumps(value, ensure_ascii=False)))
-        except json.JSONDecodeError as error:
-            # An object that is never closed is only noticed on a later line.
-            where = f"line {error.lineno}, column {error.colno}"
-            where += f", in the record that starts on line {line}" * (error.lineno > line)
-            raise SkillError(f"{path}: {where}: not valid JSON ({error.msg}).") from None
-        except (RecursionError, ValueError):
-            raise SkillError(f"{path}: line {line}: nested too deeply, or a number is too long.") from None
+    for line, value in parse_json_lines(text, path, error=SkillError):
         for number, record in enumerate(value if isinstance(value, list) else [value], 1):
             place = f"{path}: item {number}" if isinstance(value, list) else f"{path}: line {line}"
             if not isinstance(record, dict):
@@ -87,17 +72,6 @@ def _csv_rows(text: str, path: Path, columns: Sequence[str]) -> Iterator[Row]:
     from pm_agents.sheets import parse_sheet
 
     cells = parse_sheet(text, str(path), expect=columns, error=SkillError)
-    keys = [fold(name) for name in cells.frame.columns]
-    for label, values in zip(cells.frame.index, cells.frame.to_numpy(object, na_value=None).tolist(), strict=True):
-        yield Row(dict(zip(keys, values, strict=True)), _Place(cells.where, label))
-
-
-@dataclass(frozen=True)
-class _Place:
-    """Finding a row's line means reading the file again, so that waits until a message needs it."""
-
-    where: Callable[[int], str]
-    label: int
-
-    def __str__(self) -> str:
-        return self.where(self.label)
+    keys = [name_key(name) for name in cells.frame.columns]
+    for place, values in cells.records():
+        yield Row(dict(zip(keys, values, strict=True)), place)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from pm_agents.files import decode
+from pm_agents.files import decode, name_key
 from pm_agents.skills.plans import Plan, SkillError, fold, parse_plan, plan_of
 from pm_agents.skills.rows import Row, read_rows
 from pm_agents.skills.skill import Examples
@@ -55,7 +55,7 @@ def examples_from(rows: Sequence[Row]) -> dict[str, Examples]:
         name = skills[row.required(*SKILL)]
         places.setdefault(name, row.place)
         texts.setdefault(name, {}).update(dict.fromkeys(_texts(row)))
-        if any(key.replace("_", "") in row.fields for key in _STEP):
+        if any(name_key(key) in row.fields for key in _STEP):
             calls[name, fold(row.required(*_CASE))].append((row.required(*_STEP), row.get("arguments", "args")))
         else:
             plans[name].update(parse_plan(plan, row.place) for plan in _plans(row))

@@ -6,7 +6,6 @@ from typing import Any
 
 import msgspec
 
-from pm_agents.cells import name_key
 from pm_agents.eventlog.traces.turns import Turn
 from pm_agents.eventlog.traces.values import (
     USERS,
@@ -21,6 +20,7 @@ from pm_agents.eventlog.traces.values import (
     refusal,
     usage,
 )
+from pm_agents.files import name_key
 from pm_agents.roles import COMPLETE
 
 LIST_KEYS = ("messages", "history", "chat_history", "message_thread")
