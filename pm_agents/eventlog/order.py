@@ -85,6 +85,8 @@ def final_scores(table: pd.DataFrame) -> np.ndarray:
 
 def repeated_outcomes(table: pd.DataFrame) -> np.ndarray | None:
     """Each case's score, if all of its rows repeat it, as they do once outcomes are joined to a table of events."""
+    if np.isnan(table[c.SCORE].to_numpy()).all():
+        return None
     if len(table) > _GLANCE and _repeats(table.iloc[:_GLANCE]) is None:
         return None
     if (found := _repeats(table)) is None:

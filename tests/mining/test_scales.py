@@ -1,5 +1,7 @@
 """Logs whose scores are not simply one judge's mark for each turn."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -142,7 +144,12 @@ def test_no_command_passes_over_a_stray_score(cases, slip, caplog, tmp_path):
     events = team_log(cases)
     slipped = events.assign(score=events["score"].mask(events.index == 5, slip))
     named = f"case 'q1' has a score of {slip}"
-    for command in (pm_agents.discover, pm_agents.prune, pm_agents.skills_learn):
+    for command in (
+        pm_agents.discover,
+        pm_agents.prune,
+        partial(pm_agents.prune, method="mean"),
+        pm_agents.skills_learn,
+    ):
         with pytest.raises(PmAgentsError, match=named):
             command(slipped)
     assert pm_agents.discover(slipped, scale=(-1000, 100)).runs[0].scale == Scale(-1000, 100)

@@ -35,9 +35,7 @@ def screen(
     scale: Scale | None = None,
 ) -> Pruning:
     """Propose the handoffs that are proven weak, and the first `suspects` suspects. Several runs are pooled."""
-    if scale is None:
-        refuse_stray_scores(table)
-    scale = scale or infer_scale(table)
+    scale = scale or _checked_scale(table)
     turns = read_turns(table, scale)
     trend = turn_trend(table, scale)
     scale = turns.final_scale if turns.basis == "outcome" else scale
@@ -76,7 +74,7 @@ def lowest_means(
     table: pd.DataFrame, config: Config | None = None, *, top: int = 4, min_count: int = 2, scale: Scale | None = None
 ) -> Pruning:
     """The paper's rule: exclude the `top` handoffs with the lowest mean score, of those scored `min_count` times."""
-    scale = scale or infer_scale(table)
+    scale = scale or _checked_scale(table)
     turns = read_turns(table, scale)
     scores = table[c.SCORE].to_numpy()[turns.receiver_row]
     if turns.handoffs and np.isnan(scores).all():
@@ -104,6 +102,11 @@ def lowest_means(
         candidates.append(Candidate(handoff.source, handoff.target, *figures, verdict, blocked=blocked))
     findings = [sentences.about_means(proposal.added, min_count) if turns.handoffs else sentences.NO_HANDOFFS]
     return _result(table, turns, config, proposal, candidates, findings, method="mean", scale=scale)
+
+
+def _checked_scale(table: pd.DataFrame) -> Scale:
+    refuse_stray_scores(table)
+    return infer_scale(table)
 
 
 def _forbidden(turns: Turns, proposal: Proposal) -> np.ndarray:
