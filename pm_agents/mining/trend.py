@@ -71,7 +71,7 @@ def turn_trend(table: pd.DataFrame, scale: Scale | None = None) -> Trend | None:
         limit = max(2, int(table[c.ROUND].iloc[rows[place == cut]].median()))
     calls, recorded = calls_per_row(table)
     saved, total = int(calls[dropped].sum()), int(calls.sum())
-    first_mean, late_mean = float(np.nanmean(scores[place == 1])), float(np.nanmean(scores[late]))
+    first_mean, late_mean = (round(float(np.nanmean(scores[part])), 9) for part in (place == 1, late))
     late_calls = int(calls[rows[late]].sum())
     about = "" if recorded else "about "
     fall = Finding(
