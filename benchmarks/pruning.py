@@ -22,6 +22,8 @@ from pm_agents.simulation.world import World
 
 TEAM = load_config("balanced")
 SIZES = (57, 200, 1000)
+FIRST_SEED = 10_000
+"""Lower seeds were used to develop the method."""
 SENDER_ROUTING = 1.3
 """Gives 34 distinct handoffs in 57 questions, 87% of uses on the top 20. The published Qwen run has 34 and 86%."""
 
@@ -80,8 +82,9 @@ def outcome_row(seed: int, questions: int, drop: float) -> list[float]:
 
 
 def report(header: list[str], row_of, settings: dict[str, float], seeds: int) -> None:
+    chosen = range(FIRST_SEED, FIRST_SEED + seeds)
     rows = [
-        [name, size, *(f"{x:.1%}" for x in np.mean([row_of(seed, size, value) for seed in range(seeds)], axis=0))]
+        [name, size, *(f"{x:.1%}" for x in np.mean([row_of(seed, size, value) for seed in chosen], axis=0))]
         for name, value in settings.items()
         for size in SIZES
     ]
@@ -89,7 +92,7 @@ def report(header: list[str], row_of, settings: dict[str, float], seeds: int) ->
 
 
 if __name__ == "__main__":
-    count = int(sys.argv[1]) if len(sys.argv) > 1 else 300
+    count = int(sys.argv[1]) if len(sys.argv) > 1 else 400
     report(
         ["False", "Recall", "Seen 5 times", "In top 4", "Paper: false", "Paper: recall"],
         planted_row,
