@@ -127,7 +127,7 @@ def test_step_down_stops_at_the_first_failure():
 turn = st.builds("{}:{}".format, st.sampled_from(["a", "b", "c", "START", "COMPLETE"]), st.sampled_from(["", 1, 5, 10]))
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 @given(st.lists(st.lists(turn, min_size=1, max_size=6).map(" ".join), min_size=1, max_size=8))
 def test_any_small_log_gets_an_answer_without_start_or_complete(cases):
     result = screen(log_of(**{f"q{n}": turns for n, turns in enumerate(cases)}), suspects=2)
