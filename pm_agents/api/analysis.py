@@ -1,13 +1,17 @@
-"""What `discover` and `check` share in writing their folder."""
+"""What `discover`, `check` and `demo` share in writing their folder."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from pm_agents.config import Config
 from pm_agents.mining.results import Discovery
 from pm_agents.mining.violations import Conformance
+
+if TYPE_CHECKING:
+    from pm_agents.mining.pruning.results import Pruning
 
 
 def save_analysis(
@@ -17,6 +21,8 @@ def save_analysis(
     config: Config | None,
     conformance: Conformance | None,
     *,
+    pruning: "Pruning | None" = None,
+    extra_files: Mapping[str, str] | None = None,
     text: bool = False,
     inputs: Sequence[Path],
 ) -> list[Path]:
@@ -24,7 +30,7 @@ def save_analysis(
     from pm_agents.report.analysis import write_analysis
     from pm_agents.report.model_files import model_files
 
-    models = model_files(table, config)
+    files = {**model_files(table, config), **(extra_files or {})}
     return write_analysis(
-        folder, table, discovery, conformance=conformance, extra_files=models, text=text, inputs=inputs
+        folder, table, discovery, conformance=conformance, pruning=pruning, extra_files=files, text=text, inputs=inputs
     )

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from pm_agents.api.analysis import save_analysis
 from pm_agents.api.prune import prune
 from pm_agents.config import load_config
 from pm_agents.eventlog.read import read_log
@@ -13,8 +14,6 @@ from pm_agents.mining.pruning.results import Pruning
 from pm_agents.mining.results import Discovery
 from pm_agents.mining.violations import Conformance
 from pm_agents.records import Record
-from pm_agents.report.analysis import write_analysis
-from pm_agents.report.model_files import model_files
 from pm_agents.simulation.sample import SAMPLE_CONFIG, SAMPLE_LOG
 
 
@@ -32,17 +31,11 @@ def demo(output: PathLike = "analyses/demo") -> Demo:
     table, config = read_log(SAMPLE_LOG), load_config(SAMPLE_CONFIG)
     conformance, pruning = check_table(table, config), prune(table, config=config)
     discovery = discover_table(table, config, checked=conformance)
-    extras = model_files(table, config) | {
+    extras = {
         "pruned-config.json": config.excluding(pruning.proposed).to_json(),
         SAMPLE_LOG.name: SAMPLE_LOG.read_text(encoding="utf-8"),
     }
-    files = write_analysis(
-        as_path(output),
-        table,
-        discovery,
-        conformance=conformance,
-        pruning=pruning,
-        extra_files=extras,
-        inputs=[SAMPLE_LOG],
+    files = save_analysis(
+        as_path(output), table, discovery, config, conformance, pruning=pruning, extra_files=extras, inputs=[SAMPLE_LOG]
     )
     return Demo(discovery, conformance, pruning, files)
